@@ -1,0 +1,1 @@
+"""Networks, tokenizers, checkpoints and precision."""

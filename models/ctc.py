@@ -1,0 +1,59 @@
+"""The acoustic model that alignment needs, and Hugging Face's CTC models behind that interface."""
+
+import math
+from typing import Protocol
+
+import numpy as np
+import torch
+
+from owsmith.models.hub import fetch
+from owsmith.models.precision import Compute
+from owsmith.models.wav2vec2 import speed_up
+from owsmith.schemas.errors import UserError
+from owsmith.schemas.units import SAMPLE_RATE
+
+
+class CtcModel(Protocol):
+    symbols: list[str]  # the text of each output: a space between words, and nothing for the blank and other marks
+    blank: int
+    frame_samples: int
+
+    def log_probabilities(self, audio: np.ndarray) -> np.ndarray:
+        """A row for each `frame_samples` of 16 kHz audio, and a column for each symbol."""
+        ...
+
+
+class HuggingFaceCtc:
+    """A character-level model with a wav2vec2-style front end: wav2vec2, XLS-R, HuBERT, WavLM, data2vec."""
+
+    def __init__(self, name: str, compute: Compute) -> None:
+        import transformers  # takes seconds, and a build that finds its evidence never needs it
+
+        transformers.logging.set_verbosity_error()
+        transformers.logging.disable_progress_bar()
+        folder = fetch(name)
+        try:
+            network = transformers.AutoModelForCTC.from_pretrained(folder, use_safetensors=True)
+            tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+            self._normalise = transformers.AutoFeatureExtractor.from_pretrained(folder).do_normalize
+            self.frame_samples = math.prod(network.config.conv_stride)
+        except (ValueError, OSError, AttributeError) as error:
+            raise UserError(f"{name} is not a wav2vec2-style CTC model: name one in measure.aligners.") from error
+        self.blank = network.config.pad_token_id
+        tokens = tokenizer.convert_ids_to_tokens(list(range(network.config.vocab_size)))
+        separator = getattr(tokenizer, "word_delimiter_token", "|")
+        self.symbols = [" " if token == separator else token.lower() if len(token) == 1 else "" for token in tokens]
+        self.symbols[self.blank] = ""
+        self._compute, self._network = compute, compute.prepare(network)
+        if compute.precision == "int8":
+            speed_up(network)
+
+    @torch.inference_mode()
+    def log_probabilities(self, audio: np.ndarray) -> np.ndarray:
+        frames = len(audio) // self.frame_samples
+        # A frame looks a little past its own samples, and the convolutions need something to work on.
+        audio = np.pad(audio, (0, max(self.frame_samples // 2, SAMPLE_RATE // 4 - len(audio))))
+        if self._normalise:
+            audio = (audio - audio.mean()) / np.sqrt(audio.var() + 1e-7)
+        samples = torch.from_numpy(audio)[None].to(self._compute.device, self._compute.dtype)
+        return self._network(samples).logits[0, :frames].float().log_softmax(-1).cpu().numpy()

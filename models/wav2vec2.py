@@ -1,0 +1,75 @@
+"""Faster int8 stand-ins for the parts of a wav2vec2-family model that are not plain linear layers."""
+
+import torch
+from torch import Tensor, nn
+
+from owsmith.models.int8 import Int8Linear, gelu_in_place
+
+_BLOCK_FRAMES = 32  # the first layers' output for this many frames stays in the processor's cache
+
+
+class Int8FeatureEncoder(nn.Module):
+    """The group-normalised convolutional front end, as matrix products over frames with their channels last."""
+
+    def __init__(self, layers: nn.ModuleList) -> None:
+        super().__init__()
+        first, *rest = (layer.get_submodule("conv") for layer in layers)
+        assert isinstance(first, nn.Conv1d)
+        norm = layers[0].layer_norm
+        assert isinstance(norm, nn.GroupNorm)
+        self.first, self.norm = first, norm
+        self.layers: list[tuple[Int8Linear, int]] = []
+        self.hop, self.reach = 1, 1
+        for conv in rest:
+            assert isinstance(conv, nn.Conv1d)
+            linear = Int8Linear(conv.weight.transpose(1, 2).flatten(1), conv.bias, gelu=True)
+            self.layers.append((linear, conv.stride[0] * conv.in_channels))
+            self.reach += (conv.kernel_size[0] - 1) * self.hop
+            self.hop *= conv.stride[0]
+
+    def forward(self, audio: Tensor) -> Tensor:
+        patches = audio[0].unfold(0, self.first.kernel_size[0], self.first.stride[0])
+        # Each channel's mean and variance follow from the patches', so the norm folds into the weights.
+        weight, centred = self.first.weight[:, 0].double(), patches - patches.mean(0)
+        variance = (weight @ torch.cov(centred.double().T, correction=0) * weight).sum(1)
+        folded = (weight.T * self.norm.weight / (variance + self.norm.eps).sqrt()).float()
+        step, blocks = _BLOCK_FRAMES * self.hop, []
+        for start in range(0, len(patches) - self.reach + 1, step):
+            values = torch.addmm(self.norm.bias, centred[start : start + step - self.hop + self.reach], folded)
+            gelu_in_place(values.view(-1).numpy())
+            for layer, hop in self.layers:
+                values = layer.slide(values, hop)
+            blocks.append(values)
+        return torch.cat(blocks).T[None]
+
+
+class Int8GroupedConvolution(nn.Module):
+    """The positional convolution, as one sliding product for each group of channels."""
+
+    def __init__(self, conv: nn.Conv1d) -> None:
+        super().__init__()
+        assert conv.bias is not None
+        self.padding = int(conv.padding[0])
+        parts = zip(conv.weight.chunk(conv.groups), conv.bias.chunk(conv.groups), strict=True)
+        self.groups = [Int8Linear(weight.transpose(1, 2).flatten(1), bias) for weight, bias in parts]
+
+    def forward(self, values: Tensor) -> Tensor:
+        padded = nn.functional.pad(values[0].T, (0, 0, self.padding, self.padding))
+        parts = zip(self.groups, padded.chunk(len(self.groups), dim=1), strict=True)
+        return torch.cat([layer.slide(part, part.shape[1]) for layer, part in parts], dim=1).T[None]
+
+
+def speed_up(network: nn.Module) -> None:
+    """Swap in the stand-ins that fit an already quantised Hugging Face model; other designs stay as they are."""
+    base = network.get_submodule(str(network.base_model_prefix))
+    config = vars(network.config)
+    if config.get("feat_extract_norm") == "group" and config.get("feat_extract_activation") == "gelu":
+        layers = base.get_submodule("feature_extractor.conv_layers")
+        assert isinstance(layers, nn.ModuleList)
+        base.feature_extractor = Int8FeatureEncoder(layers)
+    for name, module in list(base.named_modules()):
+        dense = getattr(module, "intermediate_dense", None)
+        if isinstance(dense, Int8Linear) and config.get("hidden_act") == "gelu":
+            dense.gelu, module.intermediate_act_fn = True, nn.Identity()
+        if name.endswith("pos_conv_embed") and isinstance(conv := getattr(module, "conv", None), nn.Conv1d):
+            module.conv = Int8GroupedConvolution(conv)

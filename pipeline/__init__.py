@@ -1,0 +1,1 @@
+"""From captioned media to a corpus: sources, captions, alignment, selection and export."""

@@ -1,0 +1,1 @@
+"""Place caption lines in the audio."""

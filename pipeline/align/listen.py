@@ -1,0 +1,63 @@
+"""Run the acoustic model over a recording, in short chunks that end in pauses and leave out long silences."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+import numpy as np
+
+from owsmith.models.ctc import CtcModel
+from owsmith.pipeline.align.emissions import KEPT_COLUMNS, Emissions
+from owsmith.pipeline.align.voice import FRAME, Voice, true_runs
+from owsmith.pipeline.audio import Audio
+from owsmith.pipeline.workers import on_spare_cores
+from owsmith.schemas.records import Span
+from owsmith.schemas.units import SAMPLE_RATE, Seconds
+
+# Attention's cost a second grows with the chunk, and accuracy does not.
+_SHORTEST_CHUNK: Seconds = 6.0
+_LONGEST_CHUNK: Seconds = 12.0
+_CONTEXT: Seconds = 0.2
+# Only what the detector is sure of is left out, and with a margin: it misses some speech under music.
+_SURELY_NO_VOICE = 0.05
+_LONG_SILENCE: Seconds = 3.0
+_SILENCE_MARGIN: Seconds = 1.0
+
+
+def _sounding(voice: Voice, duration: Seconds) -> Iterator[Span]:
+    start = 0.0
+    for first, last in true_runs(voice.speech < _SURELY_NO_VOICE) * FRAME:
+        if last - first >= _LONG_SILENCE:
+            yield Span(start, first + _SILENCE_MARGIN)
+            start = last - _SILENCE_MARGIN
+    yield Span(start, duration)
+
+
+def _chunks(voice: Voice, duration: Seconds) -> Iterator[Span]:
+    for start, end in _sounding(voice, duration):
+        cuts = [start]
+        while end - cuts[-1] > _LONGEST_CHUNK:
+            latest = min(cuts[-1] + _LONGEST_CHUNK, end - _SHORTEST_CHUNK / 2)
+            cuts.append(voice.quietest(Span(cuts[-1] + _SHORTEST_CHUNK, latest)))
+        yield from (Span(*edges) for edges in pairwise([*cuts, end]))
+
+
+def chunk_log_probabilities(audio: Audio, model: CtcModel, first: int, last: int, context: Seconds) -> np.ndarray:
+    """The model's output for a range of frames, with some audio on each side to go by."""
+    hop = model.frame_samples
+    extra = round(context * SAMPLE_RATE / hop)
+    before = min(first, extra)
+    output = model.log_probabilities(audio.samples((first - before) * hop, (last + extra) * hop))
+    return output[before : before + last - first]
+
+
+def listen(audio: Audio, voice: Voice, model: CtcModel) -> Emissions:
+    frames, rate = audio.length // model.frame_samples, SAMPLE_RATE / model.frame_samples
+    chunks = [(round(start * rate), min(round(end * rate), frames)) for start, end in _chunks(voice, audio.duration)]
+    whole = Emissions.blank(frames, model.blank, min(KEPT_COLUMNS, len(model.symbols)))
+
+    def fill(chunk: tuple[int, int]) -> None:
+        part = Emissions.of(chunk_log_probabilities(audio, model, *chunk, _CONTEXT))
+        whole.columns[slice(*chunk)], whole.costs[slice(*chunk)] = part.columns, part.costs
+
+    on_spare_cores(fill, [chunk for chunk in chunks if chunk[0] < chunk[1]], progress=(0.05, 0.75))
+    return whole

@@ -1,0 +1,151 @@
+"""Place a track's lines in a recording, and say how well the acoustic model agrees with each."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from rapidfuzz.distance import Levenshtein
+
+from owsmith.models.ctc import CtcModel
+from owsmith.pipeline.align.alphabet import Alphabet
+from owsmith.pipeline.align.band import find_band
+from owsmith.pipeline.align.clock import fit_clock
+from owsmith.pipeline.align.edges import Edges, find_edges
+from owsmith.pipeline.align.emissions import Emissions, Greedy
+from owsmith.pipeline.align.lattice import Costs, LetterFrames, align_lines
+from owsmith.pipeline.align.script import Script, fit_script
+from owsmith.pipeline.align.voice import Voice
+from owsmith.pipeline.text.lines import CaptionLine
+from owsmith.schemas.evidence import Line, Placement, Word
+from owsmith.schemas.records import Span
+from owsmith.schemas.units import SAMPLE_RATE, Seconds
+
+NATIVE_COSTS = Costs(floor=8, pause=8, gap=3, skip=1.5, stretch=0.02, off_time=1)
+# The model mishears most letters of a language that it does not know, so it is believed less and the clock more.
+FOREIGN_COSTS = Costs(floor=5, pause=2, gap=2, skip=5, stretch=0.02, off_time=4)
+
+_CUE_TOLERANCE: Seconds = 0.5
+_SURELY_PLACED = 0.5  # character error up to which a line may set the clock, where the model knows the language
+_STRETCH_LETTERS = 10
+
+
+class Alignment(NamedTuple):
+    lines: list[Line]
+    uncaptioned: list[Span]
+
+
+@dataclass(frozen=True)
+class _Aligner:
+    emissions: Emissions
+    greedy: Greedy
+    alphabet: Alphabet
+    symbols: list[str]
+    frame: Seconds
+    native: bool
+
+    def place(self, scripts: list[Script], cues: np.ndarray, expected: np.ndarray) -> list[LetterFrames | None]:
+        """`cues` are the captions' own times, and `expected` those on the audio's clock; NaN where unknown."""
+        placed: list[LetterFrames | None] = [None] * len(scripts)
+        wordy = [index for index, script in enumerate(scripts) if script.letters]
+        if wordy and (frames := len(self.emissions.columns)):
+            lines = [self.alphabet.encode(scripts[index].letters) for index in wordy]
+            band = find_band(self.greedy, lines, frames, cues[wordy, 0] / self.frame)
+            times = (expected[wordy] + (-_CUE_TOLERANCE, _CUE_TOLERANCE)) / self.frame
+            times = np.where(np.isfinite(times), times, (0, frames))
+            costs = NATIVE_COSTS if self.native else FOREIGN_COSTS
+            found = align_lines(self.emissions, self.alphabet.of_column, lines, costs, band, times)
+            for index, letters in zip(wordy, found, strict=True):
+                placed[index] = letters
+        return placed
+
+    def core(self, letters: LetterFrames) -> Span:
+        return Span(float(letters.starts[0] * self.frame), float(letters.ends[-1] * self.frame))
+
+    def heard(self, span: Span) -> str:
+        return self.alphabet.decode(self.greedy.letters_between(*self._frames(span)))
+
+    def _frames(self, span: Span) -> tuple[int, int]:
+        return round(span.start / self.frame), round(span.end / self.frame)
+
+    def is_sure(self, script: Script, letters: LetterFrames) -> bool:
+        error = Levenshtein.normalized_distance(script.letters, self.heard(self.core(letters)))
+        return error <= _SURELY_PLACED or not self.native
+
+    def placement(self, script: Script, letters: LetterFrames, edges: Edges) -> Placement:
+        words, done = [], 0
+        for text, (spelling, *_) in zip(script.words, script.spellings, strict=True):
+            first, done = min(done, len(letters.starts) - 1), done + len(spelling)
+            frames = letters.starts[first], letters.ends[max(done - 1, first)]
+            words.append(Word(text, *(round(float(frame * self.frame), 3) for frame in frames)))
+        span = Span(round(edges.span.start, 3), round(edges.span.end, 3))
+        edits = [edit.src_pos for edit in Levenshtein.editops(script.letters, self.heard(span))]
+        return Placement(
+            span=span,
+            words=tuple(words),
+            transcript=self.greedy.text_between(*self._frames(span), self.symbols),
+            char_error=round(len(edits) / len(script.letters), 4),
+            worst_stretch=int(np.convolve(np.bincount(edits, minlength=1), np.ones(_STRETCH_LETTERS)).max()),
+            native=self.native,
+            clean_start=edges.clean_start,
+            clean_end=edges.clean_end,
+        )
+
+
+def _surroundings(cores: list[Span | None], duration: Seconds, reach: Seconds = 3.0) -> list[Span]:
+    """For each line, the audio near it that no other line took."""
+    starts, ends = [], []
+    for side, lines, edge in ((starts, cores, 0.0), (ends, cores[::-1], duration)):
+        for core in lines:
+            side.append(edge)
+            edge = edge if core is None else core.end if side is starts else core.start
+    return [
+        Span(max(start, core.start - reach), min(end, core.end + reach)) if core else Span(start, min(end, start + 30))
+        for core, start, end in zip(cores, starts, reversed(ends), strict=True)
+    ]
+
+
+def place_lines(
+    lines: list[CaptionLine], language: str, emissions: Emissions, voice: Voice, model: CtcModel, native: bool
+) -> Alignment:
+    """Align twice. The first pass goes by sound alone; it sets the captions' clock and settles how numbers are read."""
+    alphabet, frame = Alphabet(model.symbols), model.frame_samples / SAMPLE_RATE
+    greedy = Greedy.of(emissions, model.blank, alphabet.of_column)
+    aligner = _Aligner(emissions, greedy, alphabet, model.symbols, frame, native)
+    duration, unknown = len(emissions.columns) * frame, (np.nan, np.nan)
+    cues = np.array([line.cue or unknown for line in lines], float)
+
+    scripts = [Script.of(line.text, language, alphabet) for line in lines]
+    rough = aligner.place(scripts, cues, np.full_like(cues, np.nan))
+    sure = [
+        aligner.core(letters) if letters and aligner.is_sure(script, letters) else unknown
+        for script, letters in zip(scripts, rough, strict=True)
+    ]
+    offsets = fit_clock(cues, np.array(sure))
+    # With no better guide, a model that is half deaf to the language does well to take the captions at their word.
+    expected = cues + (offsets if native else np.nan_to_num(offsets))[:, None]
+    nearby = _surroundings([aligner.core(letters) if letters else None for letters in rough], duration)
+    scripts = [
+        fit_script(line, script, aligner.heard(span), language, alphabet)
+        for line, script, span in zip(lines, scripts, nearby, strict=True)
+    ]
+
+    placed = {index: letters for index, letters in enumerate(aligner.place(scripts, cues, expected)) if letters}
+    edges, uncaptioned = find_edges(
+        [aligner.core(letters) for letters in placed.values()],
+        [Span(*expected[index].tolist()) if lines[index].cue else None for index in placed],
+        greedy.frames * frame + frame / 2,
+        voice,
+        duration,
+        native,
+    )
+    placements = {
+        index: aligner.placement(scripts[index], letters, edge)
+        for (index, letters), edge in zip(placed.items(), edges, strict=True)
+    }
+    return Alignment(
+        [
+            Line(line.raw, script.label, line.cue, placements.get(index), language)
+            for index, (line, script) in enumerate(zip(lines, scripts, strict=True))
+        ],
+        [Span(round(start, 3), round(end, 3)) for start, end in uncaptioned],
+    )

@@ -1,0 +1,60 @@
+"""Where there is a voice, and where the pauses are."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from owsmith.models.vad import CONTEXT_SAMPLES, FRAME_SAMPLES, VoiceDetector
+from owsmith.pipeline.audio import Audio
+from owsmith.schemas.records import Span
+from owsmith.schemas.units import SAMPLE_RATE, Seconds
+
+FRAME: Seconds = FRAME_SAMPLES / SAMPLE_RATE
+VOICED = 0.5
+_BLOCK_FRAMES = 512
+_FULL_LEVEL = 0.1  # the detector misses quiet speech, so each block is brought up to this
+
+
+def true_runs(mask: np.ndarray) -> np.ndarray:
+    """The first index of each run of True, and the index after its last."""
+    return np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2)
+
+
+@dataclass(frozen=True)
+class Voice:
+    speech: np.ndarray  # the detector's probability at each frame
+    level: np.ndarray  # decibels below full scale
+
+    @classmethod
+    def of(cls, audio: Audio, detector: VoiceDetector) -> "Voice":
+        speech, level, state = [], [], None
+        for first in range(0, audio.length, _BLOCK_FRAMES * FRAME_SAMPLES):
+            samples = audio.samples(first - CONTEXT_SAMPLES, first + _BLOCK_FRAMES * FRAME_SAMPLES)
+            samples = np.pad(samples, (0 if first else CONTEXT_SAMPLES, 0))
+            samples = np.pad(samples, (0, -(len(samples) - CONTEXT_SAMPLES) % FRAME_SAMPLES))
+            power = np.square(samples[CONTEXT_SAMPLES:].reshape(-1, FRAME_SAMPLES)).mean(axis=1) + 1e-10
+            gain = np.clip(_FULL_LEVEL / np.sqrt(np.quantile(power, 0.95)), 1, 30)
+            probabilities, state = detector.speech_probabilities(samples * np.float32(gain), state)
+            speech.append(probabilities)
+            level.append(10 * np.log10(power))
+        return cls(np.concatenate(speech), np.concatenate(level))
+
+    def frames(self, span: Span) -> slice:
+        return slice(max(round(span.start / FRAME), 0), max(round(span.end / FRAME), 0))
+
+    def stretches(self, span: Span, threshold: float = VOICED) -> list[Span]:
+        """The voiced parts of a span."""
+        frames = self.frames(span)
+        runs = (true_runs(self.speech[frames] >= threshold) + frames.start) * FRAME
+        return [Span(max(start, span.start), min(end, span.end)) for start, end in runs.tolist()]
+
+    def voiced_seconds(self, span: Span) -> Seconds:
+        return float((self.speech[self.frames(span)] >= VOICED).sum() * FRAME)
+
+    def quietest(self, span: Span) -> Seconds:
+        """The best moment for a cut."""
+        frames = self.frames(span)
+        loudness = self.level[frames] + 20 * self.speech[frames]
+        if len(loudness) < 3:
+            return (span.start + span.end) / 2
+        return (frames.start + 1.5 + int(np.convolve(loudness, np.ones(3), "valid").argmin())) * FRAME

@@ -1,0 +1,156 @@
+"""Decode any media file to 16 kHz mono, in process and in flat memory."""
+
+import io
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO, NamedTuple
+
+import av
+import numpy as np
+import soundfile
+from av.container import InputContainer
+
+from owsmith.pipeline import storage
+from owsmith.schemas.errors import BadRecording
+from owsmith.schemas.reasons import Reason
+from owsmith.schemas.records import Span
+from owsmith.schemas.units import SAMPLE_RATE, Seconds
+
+MAX_HOURS = 24
+
+# Playlists and scripts are left out: under a media file's name they would make FFmpeg open other files and addresses.
+_FORMATS = "aac,ac3,aiff,amr,asf,au,avi,caf,eac3,flac,flv,matroska,mov,mp3,mpeg,mpegts,nistsphere,ogg,w64,wav,wv"
+_GUESSED_LENGTH = {"aac", "ac3", "eac3", "amr", "mp3", "mpeg", "mpegts"}  # FFmpeg works it out from the bit rate
+_MAX_JITTER: Seconds = 0.25  # a larger jump in the time stamps is missing audio
+_FULL_SCALE = 32768
+
+
+class Header(NamedTuple):
+    duration: Seconds
+    exact: bool
+
+
+class Audio:
+    """A decoded recording, held in a temporary file so that its length costs no memory. Threads may share it."""
+
+    def __init__(self, spool: IO[bytes], damaged: list[Span]) -> None:
+        self._spool, self._lock = spool, threading.Lock()
+        self.length = spool.tell() // 2
+        self.duration: Seconds = self.length / SAMPLE_RATE
+        self.damaged = damaged
+
+    def pcm(self, first: int, last: int) -> np.ndarray:
+        """The 16-bit samples that exist between two sample numbers."""
+        first = max(first, 0)
+        with self._lock:
+            self._spool.seek(2 * first)
+            return np.frombuffer(self._spool.read(2 * max(last - first, 0)), np.int16)
+
+    def samples(self, first: int, last: int) -> np.ndarray:
+        return self.pcm(first, last).astype(np.float32) / _FULL_SCALE
+
+    def clip(self, span: Span) -> np.ndarray:
+        return self.samples(round(span.start * SAMPLE_RATE), round(span.end * SAMPLE_RATE))
+
+
+@contextmanager
+def _open(path: str) -> Iterator[InputContainer]:
+    with storage.open_to_read(path) as file:
+        try:
+            if not file.read(1):
+                raise BadRecording(Reason.CORRUPT_AUDIO, "the file is empty")
+            file.seek(0)
+            options = {"format_whitelist": _FORMATS}
+            container = av.open(file, "r", container_options=options, metadata_errors="ignore")
+        except (av.FFmpegError, OSError) as error:
+            raise BadRecording(Reason.CORRUPT_AUDIO, f"not a media file that can be read: {error.strerror}") from error
+        with container:
+            if not container.streams.audio:
+                raise BadRecording(Reason.NO_AUDIO, "the file has no audio stream")
+            yield container
+
+
+def _main_stream(container: InputContainer) -> av.AudioStream:
+    streams = container.streams.audio
+    return next((stream for stream in streams if stream.disposition & av.stream.Disposition.default), streams[0])
+
+
+def _refuse_beyond_limit(duration: Seconds) -> None:
+    if duration > MAX_HOURS * 3600:
+        raise BadRecording(Reason.TOO_LARGE, f"the audio is over the limit of {MAX_HOURS} hours: split it")
+
+
+def read_header(path: str) -> Header:
+    with _open(path) as container:
+        stream = _main_stream(container)
+        own = stream.duration and stream.time_base and float(stream.duration * stream.time_base)
+        duration = max(own or (container.duration or 0) / av.time_base, 0.0)
+        exact = container.format.name not in _GUESSED_LENGTH and bool(own or not container.streams.video)
+    _refuse_beyond_limit(duration if exact else 0)
+    return Header(duration, exact)
+
+
+def _frames(container: InputContainer) -> Iterator[av.AudioFrame]:
+    """Every frame that decodes: a bad packet costs only itself, and a broken container only what follows."""
+    stream = _main_stream(container)
+    try:
+        for packet in container.demux(stream):
+            try:
+                yield from stream.decode(packet)
+            except av.FFmpegError:
+                continue
+    except av.FFmpegError:
+        return
+
+
+def _decode(container: InputContainer, spool: IO[bytes]) -> list[Span]:
+    damaged: list[Span] = []
+    resampler, shape = None, None
+    position, origin = 0.0, None
+
+    def write(frame: av.AudioFrame | None) -> None:
+        for block in resampler.resample(frame) if resampler else ():
+            spool.write(block.to_ndarray().tobytes())
+
+    for frame in _frames(container):
+        hole = 0.0
+        if frame.time is not None:
+            origin = frame.time - position if origin is None else origin
+            hole = frame.time - origin - position
+        before, shape = shape, (frame.format.name, frame.layout.name, frame.sample_rate)
+        if shape != before or hole > _MAX_JITTER:
+            write(None)
+            resampler = av.AudioResampler("s16", "mono", SAMPLE_RATE, frame_size=SAMPLE_RATE)
+        if hole > _MAX_JITTER:
+            damaged.append(Span(position, position + hole))
+            position += hole
+            _refuse_beyond_limit(position)
+            # Silence stands in for what is missing, so that later speech keeps its time in the source.
+            spool.seek(2 * round(position * SAMPLE_RATE))
+        position += frame.samples / frame.sample_rate
+        _refuse_beyond_limit(position)
+        frame.pts = None
+        write(frame)
+    write(None)
+    return damaged
+
+
+@contextmanager
+def decode(path: str) -> Iterator[Audio]:
+    """The file's default audio stream. Time zero is its first sample."""
+    with tempfile.TemporaryFile() as spool:
+        with _open(path) as container:
+            damaged = _decode(container, spool)
+        if not spool.tell():
+            raise BadRecording(Reason.CORRUPT_AUDIO, "no audio could be decoded")
+        yield Audio(spool, damaged)
+
+
+def encode(pcm: np.ndarray, codec: str) -> bytes:
+    """`flac` or `opus`."""
+    file = io.BytesIO()
+    container, subtype = {"flac": ("FLAC", "PCM_16"), "opus": ("OGG", "OPUS")}[codec]
+    soundfile.write(file, pcm, SAMPLE_RATE, format=container, subtype=subtype)
+    return file.getvalue()

@@ -1,0 +1,1 @@
+"""Write shards, the ledger and the card."""

@@ -1,0 +1,1 @@
+"""Gather the evidence on one recording; keep and drop nothing."""

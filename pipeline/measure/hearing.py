@@ -1,0 +1,85 @@
+"""Ask Whisper which language a recording and each of its lines is in, and whether the lines are what was said."""
+
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+
+from owsmith.models.text_language import read_languages
+from owsmith.models.witness import Hearing, Witness
+from owsmith.pipeline.align.voice import FRAME, VOICED, Voice
+from owsmith.pipeline.audio import Audio
+from owsmith.pipeline.measure.models import Models
+from owsmith.pipeline.workers import on_spare_cores
+from owsmith.schemas.evidence import Guess, Line, Testimony
+from owsmith.schemas.languages import likeliest, near_twins, support
+from owsmith.schemas.records import Span
+from owsmith.schemas.units import WINDOW_SECONDS, Seconds
+
+_SAMPLE: Seconds = 10.0
+_FEWEST_SAMPLES, _MOST_SAMPLES = 2, 8
+_SURE = 0.9
+_SWITCH_LETTERS = 15  # fastText only guesses at fewer
+_DOUBTFUL_GAIN = 1.5  # below this the small model's right and wrong lines overlap
+_SETTLED_ERROR = 0.1
+
+
+def hear_language(audio: Audio, voice: Voice, witness: Witness) -> dict[str, float]:
+    """The recording's language, from stretches spread over its speech: few if they agree, and more if not."""
+    voiced = np.flatnonzero(voice.speech >= VOICED) * FRAME
+    total: Counter[str] = Counter()
+    samples = min(_MOST_SAMPLES, 1 + int(len(voiced) * FRAME / _SAMPLE)) if len(voiced) else 0
+    for count in range(1, samples + 1):
+        middle = voiced[int(len(voiced) * (0.5 + (count - 1) * 0.618) % len(voiced))]  # golden steps spread evenly
+        total.update(witness.hear(audio.clip(Span(middle - _SAMPLE / 2, middle + _SAMPLE / 2))).languages)
+        if count >= _FEWEST_SAMPLES and max(total.values()) >= _SURE * count:
+            break
+    return {language: probability / total.total() for language, probability in total.items()}
+
+
+def guess(probabilities: dict[str, float], language: str) -> Guess:
+    best = likeliest(probabilities)
+    return Guess(best, round(probabilities.get(best, 0.0), 4), round(support(probabilities, language), 4))
+
+
+def _line_language(line: Line, read: dict[str, float], heard: dict[str, float]) -> str:
+    """The track's language, unless the line's text and its sound agree on another."""
+    other = likeliest(read)
+    agreed = support(read, other) > 0.6 and support(heard, other) > 0.5 and len(line.text) >= _SWITCH_LETTERS
+    return other if agreed and other not in near_twins(line.language) else line.language
+
+
+def _testimony(witness: Witness, hearing: Hearing, text: str, language: str) -> Testimony | None:
+    if not witness.knows(language):
+        return None
+    given_audio, given_silence = witness.token_scores(hearing, text, language)
+    figures = (given_audio - given_silence)[:-1].mean(), given_audio[:-1].min(), given_audio[-1]
+    return Testimony(*(round(float(figure), 3) for figure in figures))
+
+
+def _examine(line: Line, audio: Audio, models: Models) -> Line:
+    read = read_languages(line.text) if line.text else {}
+    if not (placement := line.placement) or placement.span.end - placement.span.start > WINDOW_SECONDS:
+        return replace(line, read=guess(read, line.language) if read else None)
+    clip = audio.clip(placement.span)
+    hearing = models.witness().hear(clip)
+    language = _line_language(line, read, hearing.languages)
+    testimony = _testimony(models.witness(), hearing, line.text, language)
+    placement = replace(placement, native=placement.native and language == line.language)
+    settled = placement.native and placement.char_error <= _SETTLED_ERROR
+    if testimony and testimony.gain < _DOUBTFUL_GAIN and not settled and (second := models.second_witness()):
+        hearing = second.hear(clip)
+        testimony = _testimony(second, hearing, line.text, language) or testimony
+    return replace(
+        line,
+        placement=placement,
+        language=language,
+        read=guess(read, language),
+        heard=guess(hearing.languages, language),
+        testimony=testimony,
+    )
+
+
+def examine_lines(lines: list[Line], audio: Audio, models: Models) -> list[Line]:
+    """Each line is heard alone, so a wrong one cannot mislead the decoder about the next."""
+    return on_spare_cores(lambda line: _examine(line, audio, models), lines, progress=(0.75, 1.0))

@@ -1,0 +1,55 @@
+"""The models of a build, each loaded once in a process, when it is first needed."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, TypeVar
+
+import torch
+
+from owsmith.models.ctc import CtcModel, HuggingFaceCtc
+from owsmith.models.precision import Compute, choose_compute
+from owsmith.models.vad import VoiceDetector
+from owsmith.models.witness import Witness
+from owsmith.schemas.recipe import MeasureSettings
+
+Model = TypeVar("Model")
+
+_loading = threading.Lock()
+
+
+@cache
+def _cached(kind: Callable[..., Any], *arguments: Any) -> Any:
+    # Cores are shared out by recording and by chunk. More threads in one product would also change its last bits.
+    torch.set_num_threads(1)
+    return kind(*arguments)
+
+
+def _load(kind: Callable[..., Model], *arguments: Any) -> Model:
+    with _loading:
+        return _cached(kind, *arguments)
+
+
+@dataclass(frozen=True)
+class Models:
+    settings: MeasureSettings
+
+    @property
+    def compute(self) -> Compute:
+        return choose_compute(self.settings.device, self.settings.precision)
+
+    def detector(self) -> VoiceDetector:
+        return _load(VoiceDetector)
+
+    def aligner(self, language: str) -> CtcModel:
+        return _load(HuggingFaceCtc, self.settings.aligners.get(language, self.settings.aligner), self.compute)
+
+    def aligner_knows(self, language: str) -> bool:
+        return language in self.settings.aligners or language in self.settings.aligner_languages
+
+    def witness(self) -> Witness:
+        return _load(Witness, self.settings.witness, self.compute)
+
+    def second_witness(self) -> Witness | None:
+        return _load(Witness, self.settings.second_witness, self.compute) if self.settings.second_witness else None

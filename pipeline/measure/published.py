@@ -1,0 +1,85 @@
+"""Measure as OWSM v4's scripts do: CTC segmentation of the whole text, then language ID of each 30 s window."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from owsmith.models.ctc import CtcModel
+from owsmith.models.text_language import read_languages
+from owsmith.pipeline.align.alphabet import Alphabet
+from owsmith.pipeline.align.listen import chunk_log_probabilities
+from owsmith.pipeline.audio import Audio
+from owsmith.pipeline.measure.hearing import guess
+from owsmith.pipeline.measure.models import Models
+from owsmith.pipeline.measure.tracks import Candidate
+from owsmith.pipeline.select.pack import fill_windows
+from owsmith.pipeline.text.words import join_texts, split_words
+from owsmith.pipeline.workers import on_spare_cores
+from owsmith.schemas.errors import BadRecording
+from owsmith.schemas.evidence import Line, Placement
+from owsmith.schemas.languages import UNDETERMINED
+from owsmith.schemas.reasons import Reason
+from owsmith.schemas.records import Span
+from owsmith.schemas.units import SAMPLE_RATE, WINDOW_SECONDS, Seconds
+
+_CONTEXT: Seconds = 2.0
+_SCORED_STRETCH: Seconds = 2.4  # the recipe's 30 frames of 80 ms
+_WORST_SCORE = -100.0
+
+
+def _log_probabilities(audio: Audio, model: CtcModel) -> np.ndarray:
+    hop = round((WINDOW_SECONDS - 2 * _CONTEXT) * SAMPLE_RATE / model.frame_samples)
+    parts = on_spare_cores(
+        lambda first: chunk_log_probabilities(audio, model, first, first + hop, _CONTEXT),
+        range(0, audio.length // model.frame_samples + 1, hop),
+        progress=(0.05, 0.9),
+    )
+    return np.concatenate(parts)
+
+
+def _segment(texts: list[str], audio: Audio, model: CtcModel) -> list[Placement | None]:
+    import ctc_segmentation as library  # an optional extra
+
+    alphabet, frame = Alphabet(model.symbols), model.frame_samples / SAMPLE_RATE
+    columns = {symbol: column for column, symbol in enumerate(model.symbols) if symbol}
+    spelled = {
+        index: np.array([columns[letter] for word in words for letter in word + " " if letter in columns])
+        for index, text in enumerate(texts)
+        if (words := list(filter(None, map(alphabet.spell, split_words(text)))))
+    }
+    if not spelled:
+        return [None] * len(texts)
+    config = library.CtcSegmentationParameters(char_list=model.symbols, blank=model.blank, index_duration=frame)
+    config.score_min_mean_over_L = round(_SCORED_STRETCH / frame)
+    truth, begins = library.prepare_token_list(config, list(spelled.values()))
+    try:
+        timings, probabilities, _ = library.ctc_segmentation(config, _log_probabilities(audio, model), truth)
+    except (AssertionError, IndexError) as error:
+        raise BadRecording(Reason.TOO_MUCH_TEXT, "CTC segmentation could not fit the text to the audio") from error
+    segments = library.determine_utterance_segments(config, begins, probabilities, timings, list(spelled))
+    placed, done = {}, 0.0
+    for index, (start, end, score) in zip(spelled, segments, strict=True):
+        span = Span(round(max(float(start), done), 3), round(min(float(end), audio.duration), 3))
+        if span.start < span.end:
+            placed[index], done = Placement(span, ctc_score=round(max(float(score), _WORST_SCORE), 4)), span.end
+    return [placed.get(index) for index in range(len(texts))]
+
+
+def measure_as_published(
+    track: Candidate, found_language: str, audio: Audio, models: Models
+) -> tuple[str, list[Line], list[Span]]:
+    """The language, the lines and the uncaptioned speech. The recipe corrects no tag, and finds no such speech."""
+    language = found_language if track.tagged == UNDETERMINED else track.tagged
+    placements = _segment([line.text for line in track.lines], audio, models.aligner(language))
+    lines = [
+        Line(line.raw, line.text, line.cue, placement, language)
+        for line, placement in zip(track.lines, placements, strict=True)
+    ]
+    spans = {index: placement.span for index, placement in enumerate(placements) if placement}
+    for window in fill_windows(spans):
+        clip = audio.clip(Span(spans[window[0]].start, spans[window[-1]].end))
+        heard = guess(models.witness().hear(clip, padding=WINDOW_SECONDS).languages, language)
+        read = guess(read_languages(join_texts(lines[index].text for index in window)), language)
+        for index in window:
+            lines[index] = replace(lines[index], read=read, heard=heard)
+    return language, lines, []

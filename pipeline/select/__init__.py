@@ -1,0 +1,1 @@
+"""Apply a recipe to the evidence."""

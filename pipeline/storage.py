@@ -1,0 +1,132 @@
+"""The one file-system layer: local paths, and any address that fsspec knows, such as `gs://` and `s3://`."""
+
+import os
+import posixpath
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import chardet
+import fsspec
+from fsspec import AbstractFileSystem
+
+from owsmith.schemas.errors import UserError
+
+StrPath = str | os.PathLike[str]
+
+
+def absolute(path: StrPath) -> str:
+    """A form that means the same to every worker."""
+    text = os.fspath(path)
+    return text.rstrip("/") if "://" in text else Path(os.path.abspath(os.path.expanduser(text))).as_posix()
+
+
+def locate(path: str) -> tuple[AbstractFileSystem, str]:
+    """The file system and the path within it. Titles hold `[`, `*` and `::`, so nothing is globbed or chained."""
+    protocol = path.partition("://")[0] if "://" in path else "file"
+    try:
+        system = fsspec.filesystem(protocol, use_listings_cache=False)
+    except (ImportError, ValueError) as error:
+        raise UserError(f"{path} cannot be opened: install the `gcs` extra for gs://, or `s3` for s3://.") from error
+    return system, system._strip_protocol(path)
+
+
+def join(folder: str, *names: str) -> str:
+    return posixpath.join(folder, *names)
+
+
+def exists(path: str) -> bool:
+    system, inner = locate(path)
+    return bool(system.exists(inner))
+
+
+def is_folder(path: str) -> bool:
+    system, inner = locate(path)
+    return bool(system.isdir(inner))
+
+
+def describe(path: str) -> dict[str, Any]:
+    system, inner = locate(path)
+    return dict(system.info(inner))
+
+
+def stamp(path: str) -> str:
+    """Changes when the file does, and costs no read of it."""
+    facts = describe(path)
+    names = ("ETag", "etag", "mtime", "LastModified", "updated", "created")
+    return f"{facts['size']}:{next((facts[name] for name in names if name in facts), '')}"
+
+
+def list_folder(folder: str) -> tuple[list[str], list[str]]:
+    """The names of a folder's sub-folders and of its files, sorted. Links count as what they lead to."""
+    system, inner = locate(folder)
+    folders, files = [], []
+    for entry in system.ls(inner, detail=True):
+        path = entry["name"].rstrip("/")
+        if path != inner:
+            leads_to_folder = entry["type"] == "directory" or (entry.get("islink") and system.isdir(path))
+            (folders if leads_to_folder else files).append(posixpath.basename(path))
+    return sorted(folders), sorted(files)
+
+
+def walk(folder: str, ancestors: frozenset[str] = frozenset()) -> Iterator[tuple[str, list[str]]]:
+    """Each folder at or below this one, with its files' names. Hidden folders and loops of links are passed over."""
+    real = folder if "://" in folder else os.path.realpath(folder)
+    if real not in ancestors:
+        folders, files = list_folder(folder)
+        yield folder, files
+        for name in folders:
+            if not name.startswith("."):
+                yield from walk(join(folder, name), ancestors | {real})
+
+
+def open_to_read(path: str) -> BinaryIO:
+    system, inner = locate(path)
+    return system.open(inner, "rb")
+
+
+def _make_parent(system: AbstractFileSystem, inner: str) -> None:
+    if "file" in system.protocol:  # object stores have no folders, and would take this for a wish to make a bucket
+        system.makedirs(posixpath.dirname(inner), exist_ok=True)
+
+
+@contextmanager
+def open_to_write(path: str) -> Iterator[BinaryIO]:
+    system, inner = locate(path)
+    _make_parent(system, inner)
+    with system.open(inner, "wb") as file:
+        yield file
+
+
+def read_bytes(path: str) -> bytes:
+    with open_to_read(path) as file:
+        return file.read()
+
+
+def write_bytes(path: str, content: bytes) -> None:
+    with open_to_write(path) as file:
+        file.write(content)
+
+
+def decode_text(content: bytes) -> str:
+    encoding = chardet.detect(content, max_bytes=len(content) or 1)["encoding"]
+    return content.decode(encoding or "utf-8", errors="replace")
+
+
+def move(source: str, target: str) -> None:
+    system, inner = locate(target)
+    _make_parent(system, inner)
+    system.mv(locate(source)[1], inner)
+
+
+def remove_file(path: str) -> None:
+    system, inner = locate(path)
+    if system.exists(inner):
+        system.rm_file(inner)
+
+
+def remove_tree(folder: str) -> None:
+    system, inner = locate(folder)
+    if system.exists(inner):
+        system.rm(inner, recursive=True)

@@ -1,0 +1,1 @@
+"""Labels, their spoken forms and their languages."""

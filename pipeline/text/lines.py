@@ -1,0 +1,67 @@
+"""From a track's cues to the lines that are aligned, judged and packed."""
+
+from dataclasses import dataclass
+
+import regex
+
+from owsmith.pipeline.text.clean import clean_text
+from owsmith.pipeline.text.words import word_weight
+from owsmith.schemas.records import Cue, Span
+
+_MAX_LINE_LENGTH = 160  # about ten seconds of speech: a paragraph must fit windows, and one slip must not cost all of it
+_UNSPACED_LENGTH = 3  # a Chinese character takes about as long to say as three letters
+_BREAKS = [
+    regex.compile(pattern)
+    for pattern in (
+        r"(?<=(?:\p{Ll}{3}|\p{Lo}|\p{M}|\p{Lu}{3})[.?!…؟।][\"'”’»]?)\s|(?<=[。？！])",
+        r"(?<=[.?!,;:،–—])\s|(?<=[，、；])",
+        r"\s",
+        r"(?=\P{M})",
+    )
+]
+
+
+@dataclass(frozen=True)
+class CaptionLine:
+    raw: str
+    text: str
+    fuller: str  # see `Label`
+    cue: Span | None
+
+
+def _split(text: str, limit: int) -> list[str]:
+    """Cut at the strongest kind of break that there is, as near as may be to where the pieces come out even."""
+    pieces, start = [], 0
+    while (left := len(text) - start) > limit:
+        ideal = start + left // -(-left // limit)
+        cut = start + limit
+        for pattern in _BREAKS:
+            places = [match.start() for match in pattern.finditer(text, start, start + limit)]
+            if places := [place for place in places if place > start + limit // 8]:
+                cut = min(places, key=lambda place: abs(place - ideal))
+                break
+        pieces.append(text[start:cut].strip())
+        start = cut
+    return [*pieces, text[start:].strip()]
+
+
+def _lines_of(cue: Cue) -> list[CaptionLine]:
+    text, fuller = clean_text(cue.text)
+    dense = sum(word_weight(letter) < 1 for letter in text[:100]) > len(text[:100]) / 2
+    pieces = _split(text, _MAX_LINE_LENGTH // _UNSPACED_LENGTH if dense else _MAX_LINE_LENGTH)
+    if len(pieces) == 1:
+        return [CaptionLine(cue.text, text, fuller, cue.span)]
+    lines, done, total = [], 0, sum(map(len, pieces))
+    for piece in pieces:
+        span = None
+        if cue.span:
+            pace = (cue.span.end - cue.span.start) / total
+            span = Span(cue.span.start + done * pace, cue.span.start + (done + len(piece)) * pace)
+        lines.append(CaptionLine("" if lines else cue.text, piece, piece, span))
+        done += len(piece)
+    return lines
+
+
+def caption_lines(cues: list[Cue]) -> list[CaptionLine]:
+    """A line for each cue, or several for a long one; the first of those holds the raw text."""
+    return [line for cue in cues for line in _lines_of(cue)]

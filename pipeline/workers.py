@@ -1,0 +1,157 @@
+"""Keep every core of one machine busy.
+
+Beam's local runner deals elements out before a stage starts, opens ports on every interface when it uses processes,
+and hangs if one of them dies. So it runs in the driver alone, and its costly steps hand their elements to the
+processes here, which take the next one when they are free and talk over pipes. On a cluster there is no pool, and
+the same steps do the work themselves.
+"""
+
+import os
+import queue
+import signal
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from loky import ProcessPoolExecutor
+from loky.process_executor import TerminatedWorkerError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_WORKER_ENVIRONMENT = {
+    **dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1"),
+    # Else glibc returns each large tensor to the kernel, and the page faults cost a tenth of the time.
+    "MALLOC_MMAP_THRESHOLD_": str(32 * 2**20),
+    "MALLOC_TRIM_THRESHOLD_": str(256 * 2**20),
+}
+_IDLE = -1.0
+
+# In a worker: how far each worker is through its task, in a file that all of them map, and which of them this is.
+_board: np.ndarray | None = None
+_seat = 0
+
+
+class WorkerDied(Exception):
+    """A task killed its process twice: a crash in a decoder, or too little memory."""
+
+
+def _start_worker(board_path: str, seat: int, parent: int) -> None:
+    global _board, _seat
+    _board, _seat = np.memmap(board_path, np.float64, "r+"), seat
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the driver decides what Ctrl-C does
+
+    def follow_parent() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    threading.Thread(target=follow_parent, daemon=True).start()
+
+
+def on_spare_cores(
+    function: Callable[[Item], Result], items: Sequence[Item], progress: tuple[float, float] | None = None
+) -> list[Result]:
+    """Map in order, on as many threads as idle workers leave cores for, so that one long recording uses them all.
+
+    `progress` is the part of its task, from 0 to 1, that the caller reckons this to be.
+    """
+    if (board := _board) is None:
+        return [function(item) for item in items]
+    results: dict[int, Result] = {}
+    waiting, lock = iter(enumerate(items)), threading.Lock()
+
+    def work(thread: int) -> None:
+        while not finished.is_set():
+            if thread >= len(board) // max((board != _IDLE).sum(), 1):
+                finished.wait(0.2)
+                continue
+            try:
+                with lock:
+                    index, item = next(waiting, (None, None))
+                if index is None:
+                    return finished.set()
+                results[index] = function(item)  # type: ignore[arg-type]
+            except BaseException:
+                finished.set()
+                raise
+            if progress:
+                board[_seat] = progress[0] + (progress[1] - progress[0]) * len(results) / len(items)
+
+    finished = threading.Event()
+    with ThreadPoolExecutor(len(board)) as threads:
+        helpers = [threads.submit(work, thread) for thread in range(1, min(len(board), len(items)))]
+        work(0)
+    for helper in helpers:
+        helper.result()
+    return [results[index] for index in range(len(items))]
+
+
+class Pool:
+    """Worker processes that start when first needed and keep their models from one step to the next."""
+
+    def __init__(self, size: int) -> None:
+        self._folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+        self._board_path = str(Path(self._folder.name) / "board")
+        self._board = np.memmap(self._board_path, np.float64, "w+", shape=size)
+        self._board[:] = _IDLE
+        self._weights = np.zeros(size)
+        self._done = 0.0
+        self._closed = False
+        self._lock = threading.Lock()
+        self._processes: dict[int, ProcessPoolExecutor] = {}
+        self._free_seats: queue.LifoQueue[int] = queue.LifoQueue()
+        for seat in range(size):
+            self._free_seats.put(seat)
+        self._dispatchers = ThreadPoolExecutor(size)
+
+    @property
+    def weight_done(self) -> float:
+        """The weight of the finished tasks, and of the finished parts of those that run."""
+        return self._done + float(self._weights @ self._board.clip(0))
+
+    def submit(self, function: Callable[[Item], Result], item: Item, weight: float = 0.0) -> Future[Result]:
+        return self._dispatchers.submit(self._run, function, item, weight)
+
+    def _start(self, seat: int, function: Callable[[Any], Any], item: Any) -> Future[Any]:
+        with self._lock:
+            if self._closed:
+                raise RuntimeError("the pool is closed")
+            # An executor each, so that a process that dies takes no other task with it.
+            if seat not in self._processes:
+                arguments = (self._board_path, seat, os.getpid())
+                self._processes[seat] = ProcessPoolExecutor(
+                    1, initializer=_start_worker, initargs=arguments, env=_WORKER_ENVIRONMENT
+                )
+            return self._processes[seat].submit(function, item)
+
+    def _run(self, function: Callable[[Item], Result], item: Item, weight: float) -> Result:
+        seat = self._free_seats.get()
+        self._board[seat], self._weights[seat] = 0.0, weight
+        try:
+            for _ in range(2):
+                try:
+                    return self._start(seat, function, item).result()
+                except TerminatedWorkerError:
+                    with self._lock:
+                        self._processes.pop(seat).shutdown()
+            raise WorkerDied
+        finally:
+            with self._lock:
+                self._board[seat] = _IDLE
+                self._done += weight
+            self._free_seats.put(seat)
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+        self._dispatchers.shutdown(wait=False, cancel_futures=True)
+        for process in list(self._processes.values()):
+            process.shutdown(kill_workers=True)
+        self._dispatchers.shutdown()
+        self._folder.cleanup()

@@ -1,0 +1,1 @@
+"""Records, their Arrow schemas, language codes and the recipe."""

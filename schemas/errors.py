@@ -1,0 +1,19 @@
+"""The two ways in which a job meets trouble: it stops, or it notes one recording and goes on."""
+
+from owsmith.schemas.reasons import Reason
+
+
+class UserError(Exception):
+    """A mistake in the command or the set-up. The message is one sentence with the cause and the mend."""
+
+
+class BadRecording(Exception):
+    """A fault in one recording. It goes to the ledger, and the job goes on."""
+
+    def __init__(self, reason: Reason, detail: str) -> None:
+        super().__init__(reason, detail)
+        self.reason = reason
+        self.detail = detail
+
+    def __str__(self) -> str:
+        return self.detail

@@ -1,0 +1,86 @@
+"""What measuring a recording finds. A stored format: see `EVIDENCE_VERSION`."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from owsmith.schemas.languages import UNDETERMINED
+from owsmith.schemas.records import Span
+from owsmith.schemas.units import Seconds
+
+# Part of every evidence key. Raise it when these records change, or when measuring gives other results.
+EVIDENCE_VERSION = 1
+
+
+class Word(NamedTuple):
+    text: str  # as compared, not as written: one case and no punctuation
+    start: Seconds
+    end: Seconds
+
+
+class Guess(NamedTuple):
+    """A model's best language, and the probability that it gives the language which the line was given."""
+
+    language: str
+    probability: float
+    support: float
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where a line is spoken, and how well the aligner's model agrees with it."""
+
+    span: Span  # holds all of the line's speech and none of its neighbours'
+    words: tuple[Word, ...] = ()
+    transcript: str = ""  # what the aligner's model heard there
+    char_error: float = 0.0  # edits between the letters heard and those of the line, over the line's
+    worst_stretch: int = 0  # the most edits in any ten letters
+    native: bool = True  # whether the model knows the line's language
+    clean_start: bool = True  # whether audio can be cut at that edge without cutting a word
+    clean_end: bool = True
+    ctc_score: float | None = None  # CTC segmentation's confidence; 0 is best
+
+
+@dataclass(frozen=True)
+class Testimony:
+    """Whisper's view of a line, in nats."""
+
+    gain: float  # the mean over its tokens of log p(token | audio) - log p(token | silence)
+    worst_token: float  # the lowest log p(token | audio)
+    stop: float  # log p(the text ends here | audio)
+
+
+@dataclass(frozen=True)
+class Line:
+    raw: str
+    text: str
+    cue: Span | None = None
+    placement: Placement | None = None
+    language: str = UNDETERMINED
+    read: Guess | None = None
+    heard: Guess | None = None
+    testimony: Testimony | None = None
+
+
+@dataclass(frozen=True)
+class MachineSigns:
+    """Signs that a track was made by a recogniser and not typed by a person."""
+
+    one_case: bool = False
+    no_punctuation: bool = False
+    repeats: bool = False
+
+
+@dataclass(frozen=True)
+class Evidence:
+    duration: Seconds  # of the audio that could be decoded
+    track: str  # the chosen caption file's name
+    automatic: bool
+    language: str
+    language_tagged: str
+    language_read: str
+    language_heard: str
+    lines: tuple[Line, ...]
+    uncaptioned: tuple[Span, ...] = ()  # speech that no line covers
+    damaged: tuple[Span, ...] = ()  # audio that could not be decoded, and stands as silence
+    signs: MachineSigns = MachineSigns()
+    version: int = EVIDENCE_VERSION

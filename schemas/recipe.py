@@ -1,0 +1,143 @@
+"""The recipe: every setting of a build. Its defaults stand once, in recipes/default.toml."""
+
+import difflib
+import os
+import tomllib
+from importlib import resources
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import tomli_w
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+
+from owsmith.schemas.errors import UserError
+from owsmith.schemas.languages import UNDETERMINED, to_iso639_3
+from owsmith.schemas.licenses import normalise_license
+
+BUILT_IN = ("default", "owsm-v4")
+
+
+def _language(tag: str) -> str:
+    if (language := to_iso639_3(tag)) == UNDETERMINED:
+        raise ValueError(f'"{tag}" is not a language code such as "en" or "deu"')
+    return language
+
+
+Language = Annotated[str, AfterValidator(_language)]
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class InputSettings(_Table):
+    licenses: tuple[Annotated[str, AfterValidator(normalise_license)], ...]
+
+
+class MeasureSettings(_Table):
+    method: Literal["lattice", "ctc-segmentation"]
+    aligner: str = Field(min_length=1)
+    aligner_languages: tuple[Language, ...]
+    aligners: dict[Language, str]
+    witness: str = Field(min_length=1)
+    second_witness: str
+    device: Literal["auto", "cpu", "cuda"]
+    precision: Literal["auto", "fp32", "bf16", "fp16", "int8"]
+
+    @property
+    def models(self) -> list[str]:
+        return [name for name in (self.aligner, *self.aligners.values(), self.witness, self.second_witness) if name]
+
+
+class FilterSettings(_Table):
+    languages: tuple[Language, ...]
+    automatic_captions: bool
+    char_error_scale: float = Field(ge=0)
+    char_error_margin: float = Field(ge=0)
+    min_witness_gain: float
+    min_score: Share
+    score_quantile: Share
+
+
+class DedupSettings(_Table):
+    enabled: bool
+    max_readings: int = Field(ge=1, le=100)
+    overlap_words: int = Field(ge=2, le=100)
+
+
+class SplitSettings(_Table):
+    dev: float = Field(ge=0, le=0.4)
+    test: float = Field(ge=0, le=0.4)
+    max_hours: float = Field(gt=0, le=1000)
+
+
+class PackSettings(_Table):
+    filter_first: bool
+    min_seconds: float = Field(ge=0, lt=30)
+
+
+class OutputSettings(_Table):
+    audio: Literal["flac", "opus"]
+    shard_megabytes: float = Field(gt=0)
+
+
+class Recipe(_Table):
+    input: InputSettings
+    measure: MeasureSettings
+    filter: FilterSettings
+    dedup: DedupSettings
+    splits: SplitSettings
+    pack: PackSettings
+    output: OutputSettings
+
+    def to_toml(self) -> str:
+        return tomli_w.dumps(self.model_dump())
+
+    def changed(self, **tables: Any) -> "Recipe":
+        """A copy with other settings: `recipe.changed(filter={"min_score": 0.8})`."""
+        return _validate(_overlay(self.model_dump(), tables), "The recipe")
+
+
+def _overlay(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for name, value in changes.items():
+        both_tables = isinstance(value, dict) and isinstance(base.get(name), dict)
+        merged[name] = _overlay(base[name], value) if both_tables else value
+    return merged
+
+
+def _built_in(name: str) -> dict[str, Any]:
+    tables = tomllib.loads((resources.files("owsmith.schemas") / "recipes" / f"{name}.toml").read_text("utf-8"))
+    return tables if name == "default" else _overlay(_built_in("default"), tables)
+
+
+def _validate(tables: dict[str, Any], source: str) -> Recipe:
+    try:
+        return Recipe.model_validate(tables)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        setting = ".".join(str(part) for part in problem["loc"] if isinstance(part, str) and part != "[key]")
+        if problem["type"] != "extra_forbidden":
+            raise UserError(f"{source} has a bad {setting}: {problem['msg'].removeprefix('Value error, ')}.") from None
+        defaults = _built_in("default")
+        known = [*defaults, *(f"{table}.{name}" for table in defaults for name in defaults[table])]
+        nearest = difflib.get_close_matches(setting, known, n=1, cutoff=0)[0]
+        raise UserError(f"{source} has no setting {setting}: did you mean {nearest}?") from None
+
+
+def load_recipe(recipe: str | os.PathLike[str] | Recipe = "default") -> Recipe:
+    """A built-in recipe by name, or a TOML file laid over the one that its `base` names (else `default`)."""
+    if isinstance(recipe, Recipe):
+        return recipe
+    if recipe in BUILT_IN:
+        return _validate(_built_in(str(recipe)), "The recipe")
+    try:
+        tables = tomllib.loads(Path(recipe).read_text("utf-8-sig"))
+    except OSError:
+        raise UserError(f"There is no recipe {recipe}: give a TOML file, or one of {', '.join(BUILT_IN)}.") from None
+    except ValueError as error:
+        raise UserError(f"The recipe {recipe} is not valid TOML in UTF-8: {error}.") from None
+    if (base := tables.pop("base", "default")) not in BUILT_IN:
+        raise UserError(f"The recipe {recipe} has a bad base: use one of {', '.join(BUILT_IN)}.")
+    return _validate(_overlay(_built_in(base), tables), f"The recipe {recipe}")
