@@ -1,0 +1,57 @@
+"""Turn captioned audio and video into a speech corpus that can be trusted.
+
+Each name is imported when it is first used, so that importing the package loads neither Beam nor torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from owsmith.pipeline.build import build as build
+    from owsmith.pipeline.captions.read import read_captions as read_captions
+    from owsmith.pipeline.demo import demo as demo
+    from owsmith.pipeline.export.folder import read_manifest as read_manifest
+    from owsmith.pipeline.export.transforms import WriteCorpus as WriteCorpus
+    from owsmith.pipeline.measure.transforms import Measure as Measure
+    from owsmith.pipeline.runner import open_pipeline as open_pipeline
+    from owsmith.pipeline.select.transforms import AssignSplits as AssignSplits
+    from owsmith.pipeline.select.transforms import Deduplicate as Deduplicate
+    from owsmith.pipeline.select.transforms import ExcludeTestSets as ExcludeTestSets
+    from owsmith.pipeline.select.transforms import FilterLines as FilterLines
+    from owsmith.pipeline.sources.transforms import ListRecordings as ListRecordings
+    from owsmith.pipeline.text.clean import clean_text as clean_text
+    from owsmith.schemas.corpus import Manifest as Manifest
+    from owsmith.schemas.errors import BadRecording as BadRecording
+    from owsmith.schemas.errors import UserError as UserError
+    from owsmith.schemas.reasons import Reason as Reason
+    from owsmith.schemas.recipe import Recipe as Recipe
+    from owsmith.schemas.recipe import load_recipe as load_recipe
+
+_HOMES = {
+    "build": "pipeline.build",
+    "demo": "pipeline.demo",
+    "read_captions": "pipeline.captions.read",
+    "clean_text": "pipeline.text.clean",
+    "read_manifest": "pipeline.export.folder",
+    "open_pipeline": "pipeline.runner",
+    "ListRecordings": "pipeline.sources.transforms",
+    "Measure": "pipeline.measure.transforms",
+    "FilterLines": "pipeline.select.transforms",
+    "ExcludeTestSets": "pipeline.select.transforms",
+    "Deduplicate": "pipeline.select.transforms",
+    "AssignSplits": "pipeline.select.transforms",
+    "WriteCorpus": "pipeline.export.transforms",
+    "Manifest": "schemas.corpus",
+    "BadRecording": "schemas.errors",
+    "UserError": "schemas.errors",
+    "Reason": "schemas.reasons",
+    "Recipe": "schemas.recipe",
+    "load_recipe": "schemas.recipe",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'owsmith' has no attribute {name!r}")
+    return getattr(import_module(f"owsmith.{_HOMES[name]}"), name)

@@ -126,6 +126,13 @@ def remove_file(path: str) -> None:
         system.rm_file(inner)
 
 
+def remove_empty_folders(folder: str, up_to: str) -> None:
+    system, inner = locate(folder)
+    if folder != up_to and system.exists(inner) and not system.ls(inner):
+        system.rmdir(inner)
+        remove_empty_folders(posixpath.dirname(folder), up_to)
+
+
 def remove_tree(folder: str) -> None:
     system, inner = locate(folder)
     if system.exists(inner):

@@ -12,14 +12,17 @@ import signal
 import tempfile
 import threading
 import time
+import traceback
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
-from loky import ProcessPoolExecutor
-from loky.process_executor import TerminatedWorkerError
+from loky.backend.process import LokyProcess
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -41,7 +44,7 @@ class WorkerDied(Exception):
     """A task killed its process twice: a crash in a decoder, or too little memory."""
 
 
-def _start_worker(board_path: str, seat: int, parent: int) -> None:
+def _serve(connection: Connection, board_path: str, seat: int, parent: int) -> None:
     global _board, _seat
     _board, _seat = np.memmap(board_path, np.float64, "r+"), seat
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the driver decides what Ctrl-C does
@@ -52,6 +55,15 @@ def _start_worker(board_path: str, seat: int, parent: int) -> None:
         os._exit(1)
 
     threading.Thread(target=follow_parent, daemon=True).start()
+    with suppress(EOFError, ConnectionError):
+        while True:
+            function, item = connection.recv()
+            try:
+                answer = function(item), None
+            except Exception as error:
+                error.add_note(f"In the worker:\n{traceback.format_exc()}")
+                answer = None, error
+            connection.send(answer)
 
 
 def on_spare_cores(
@@ -104,7 +116,7 @@ class Pool:
         self._done = 0.0
         self._closed = False
         self._lock = threading.Lock()
-        self._processes: dict[int, ProcessPoolExecutor] = {}
+        self._processes: dict[int, tuple[LokyProcess, Connection]] = {}
         self._free_seats: queue.LifoQueue[int] = queue.LifoQueue()
         for seat in range(size):
             self._free_seats.put(seat)
@@ -118,28 +130,36 @@ class Pool:
     def submit(self, function: Callable[[Item], Result], item: Item, weight: float = 0.0) -> Future[Result]:
         return self._dispatchers.submit(self._run, function, item, weight)
 
-    def _start(self, seat: int, function: Callable[[Any], Any], item: Any) -> Future[Any]:
+    def _connect(self, seat: int) -> Connection:
         with self._lock:
             if self._closed:
-                raise RuntimeError("the pool is closed")
-            # An executor each, so that a process that dies takes no other task with it.
+                raise WorkerDied
             if seat not in self._processes:
-                arguments = (self._board_path, seat, os.getpid())
-                self._processes[seat] = ProcessPoolExecutor(
-                    1, initializer=_start_worker, initargs=arguments, env=_WORKER_ENVIRONMENT
-                )
-            return self._processes[seat].submit(function, item)
+                ours, theirs = Pipe()
+                # Unlike multiprocessing's, loky's processes do not run the user's script again.
+                arguments = (theirs, self._board_path, seat, os.getpid())
+                process = LokyProcess(target=_serve, args=arguments, daemon=True, env=_WORKER_ENVIRONMENT)
+                process.start()
+                theirs.close()
+                self._processes[seat] = process, ours
+            return self._processes[seat][1]
 
     def _run(self, function: Callable[[Item], Result], item: Item, weight: float) -> Result:
         seat = self._free_seats.get()
         self._board[seat], self._weights[seat] = 0.0, weight
         try:
             for _ in range(2):
+                connection = self._connect(seat)
                 try:
-                    return self._start(seat, function, item).result()
-                except TerminatedWorkerError:
+                    connection.send((function, item))
+                    result, error = connection.recv()
+                except (EOFError, ConnectionError):
                     with self._lock:
-                        self._processes.pop(seat).shutdown()
+                        self._processes.pop(seat)[0].join()
+                    continue
+                if error:
+                    raise error
+                return result
             raise WorkerDied
         finally:
             with self._lock:
@@ -148,10 +168,13 @@ class Pool:
             self._free_seats.put(seat)
 
     def close(self) -> None:
+        self._dispatchers.shutdown(wait=False, cancel_futures=True)
         with self._lock:
             self._closed = True
-        self._dispatchers.shutdown(wait=False, cancel_futures=True)
-        for process in list(self._processes.values()):
-            process.shutdown(kill_workers=True)
+            for process, _ in self._processes.values():
+                process.terminate()
         self._dispatchers.shutdown()
+        for process, connection in self._processes.values():
+            process.join()
+            connection.close()
         self._folder.cleanup()

@@ -34,6 +34,8 @@ class Placement:
     transcript: str = ""  # what the aligner's model heard there
     char_error: float = 0.0  # edits between the letters heard and those of the line, over the line's
     worst_stretch: int = 0  # the most edits in any ten letters
+    letters: int = 0  # in the line, as it is said
+    letters_heard: int = 0
     native: bool = True  # whether the model knows the line's language
     clean_start: bool = True  # whether audio can be cut at that edge without cutting a word
     clean_end: bool = True

@@ -78,13 +78,16 @@ class _Aligner:
             frames = letters.starts[first], letters.ends[max(done - 1, first)]
             words.append(Word(text, *(round(float(frame * self.frame), 3) for frame in frames)))
         span = Span(round(edges.span.start, 3), round(edges.span.end, 3))
-        edits = [edit.src_pos for edit in Levenshtein.editops(script.letters, self.heard(span))]
+        heard = self.heard(span)
+        edits = [edit.src_pos for edit in Levenshtein.editops(script.letters, heard)]
         return Placement(
             span=span,
             words=tuple(words),
             transcript=self.greedy.text_between(*self._frames(span), self.symbols),
             char_error=round(len(edits) / len(script.letters), 4),
             worst_stretch=int(np.convolve(np.bincount(edits, minlength=1), np.ones(_STRETCH_LETTERS)).max()),
+            letters=len(script.letters),
+            letters_heard=len(heard),
             native=self.native,
             clean_start=edges.clean_start,
             clean_end=edges.clean_end,

@@ -12,6 +12,7 @@ from owsmith.models.ctc import CtcModel, HuggingFaceCtc
 from owsmith.models.precision import Compute, choose_compute
 from owsmith.models.vad import VoiceDetector
 from owsmith.models.witness import Witness
+from owsmith.schemas.errors import UserError
 from owsmith.schemas.recipe import MeasureSettings
 
 Model = TypeVar("Model")
@@ -23,7 +24,13 @@ _loading = threading.Lock()
 def _cached(kind: Callable[..., Any], *arguments: Any) -> Any:
     # Cores are shared out by recording and by chunk. More threads in one product would also change its last bits.
     torch.set_num_threads(1)
-    return kind(*arguments)
+    try:
+        return kind(*arguments)
+    except UserError:
+        raise
+    except Exception as error:  # whatever it is, it is no fault of the recording at hand
+        name = arguments[0] if arguments else "for voice activity"
+        raise UserError(f"The model {name} could not be loaded ({error!r:.200}): download it again.") from error
 
 
 def _load(kind: Callable[..., Model], *arguments: Any) -> Model:

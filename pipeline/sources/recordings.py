@@ -87,18 +87,21 @@ def _fault(error: BadRecording | OSError, reason: Reason) -> Fault:
     return Fault(reason, f"the file cannot be opened: {error.strerror}")
 
 
-def describe_recording(group: FileGroup, permitted: tuple[str, ...], own_license: str) -> Recording | None:
-    """None for a playlist's own metadata. `own_license` is given to files that have no metadata."""
+def _named(group: FileGroup, license: str) -> Recording:
     file = group.media or group.metadata or group.captions[0][0]
     within = printable(group.folder.removeprefix(group.root).strip("/"))
     identifier = posixpath.join(within, printable(group.stem))
-    recording = Recording(
-        id=identifier,
-        path=storage.join(group.folder, file),
-        name=posixpath.join(within, printable(file)),
-        channel_id=within or identifier,
-        license=UNKNOWN if group.metadata else own_license,
-    )
+    path, name = storage.join(group.folder, file), posixpath.join(within, printable(file))
+    return Recording(identifier, path, name, channel_id=within or identifier, license=license)
+
+
+def unreadable_recording(group: FileGroup) -> Recording:
+    return replace(_named(group, UNKNOWN), fault=Fault(Reason.CORRUPT_AUDIO, "opening the file crashed the decoder"))
+
+
+def describe_recording(group: FileGroup, permitted: tuple[str, ...], own_license: str) -> Recording | None:
+    """None for a playlist's own metadata. `own_license` is given to files that have no metadata."""
+    recording = _named(group, UNKNOWN if group.metadata else own_license)
     metadata: dict[str, Any] = {}
     faults = []
     if group.metadata:
@@ -126,8 +129,7 @@ def describe_recording(group: FileGroup, permitted: tuple[str, ...], own_license
 
 def settle_identity(recordings: Iterable[Recording]) -> list[Recording]:
     """Give recordings that share an id one each. Of several files of one recording, only the best is used."""
-    unique = {recording.path: recording for recording in sorted(recordings, key=lambda each: each.name)}
-    ranked = sorted(unique.values(), key=lambda each: (each.fault is not None, -round(each.duration), each.path))
+    ranked = sorted(recordings, key=lambda each: (each.fault is not None, -round(each.duration), each.path))
     settled, first_of = [], dict[str, str]()
     for rank, recording in enumerate(ranked, start=1):
         # Plain files from two inputs may share a name and nothing else.

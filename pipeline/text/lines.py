@@ -5,18 +5,18 @@ from dataclasses import dataclass
 import regex
 
 from owsmith.pipeline.text.clean import clean_text
-from owsmith.pipeline.text.words import word_weight
+from owsmith.pipeline.text.words import CJK
 from owsmith.schemas.records import Cue, Span
 
 _MAX_LINE_LENGTH = 160  # about ten seconds of speech: a paragraph must fit windows, and one slip must not cost all of it
-_UNSPACED_LENGTH = 3  # a Chinese character takes about as long to say as three letters
+_CJK_LENGTH = 3  # a Chinese character takes about as long to say as three letters
 _BREAKS = [
     regex.compile(pattern)
     for pattern in (
         r"(?<=(?:\p{Ll}{3}|\p{Lo}|\p{M}|\p{Lu}{3})[.?!…؟।][\"'”’»]?)\s|(?<=[。？！])",
         r"(?<=[.?!,;:،–—])\s|(?<=[，、；])",
         r"\s",
-        r"(?=\P{M})",
+        rf"(?<=[{CJK}])(?=[{CJK}])",
     )
 ]
 
@@ -34,11 +34,12 @@ def _split(text: str, limit: int) -> list[str]:
     pieces, start = [], 0
     while (left := len(text) - start) > limit:
         ideal = start + left // -(-left // limit)
-        cut = start + limit
         for pattern in _BREAKS:
-            places = [match.start() for match in pattern.finditer(text, start, start + limit)]
-            if places := [place for place in places if place > start + limit // 8]:
+            if places := [match.start() for match in pattern.finditer(text, start + limit // 8, start + limit)]:
                 cut = min(places, key=lambda place: abs(place - ideal))
+                break
+        else:  # Thai, say: a cut anywhere but at a space may fall inside a word
+            if (cut := text.find(" ", start + limit)) < 0:
                 break
         pieces.append(text[start:cut].strip())
         start = cut
@@ -47,8 +48,8 @@ def _split(text: str, limit: int) -> list[str]:
 
 def _lines_of(cue: Cue) -> list[CaptionLine]:
     text, fuller = clean_text(cue.text)
-    dense = sum(word_weight(letter) < 1 for letter in text[:100]) > len(text[:100]) / 2
-    pieces = _split(text, _MAX_LINE_LENGTH // _UNSPACED_LENGTH if dense else _MAX_LINE_LENGTH)
+    dense = len(regex.findall(f"[{CJK}]", text[:100])) > len(text[:100]) / 2
+    pieces = _split(text, _MAX_LINE_LENGTH // _CJK_LENGTH if dense else _MAX_LINE_LENGTH)
     if len(pieces) == 1:
         return [CaptionLine(cue.text, text, fuller, cue.span)]
     lines, done, total = [], 0, sum(map(len, pieces))

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 import regex
 
-_CJK = r"\p{Han}\p{Hiragana}\p{Katakana}ー"
-_UNSPACED = _CJK + r"\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
+CJK = r"\p{Han}\p{Hiragana}\p{Katakana}ー"
+_UNSPACED = CJK + r"\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
 _LETTER = rf"[\p{{L}}--[{_UNSPACED}]]"
 _SPACED_WORD = rf"{_LETTER}(?:{_LETTER}|[\p{{M}}\u200C\u200D]|['’](?={_LETTER}))*"
 # Without spaces there is no telling words apart, so each letter with its marks stands for one.
@@ -14,7 +14,7 @@ LETTERS_WORD = rf"{_SPACED_WORD}|[\p{{L}}\p{{Nl}}]\p{{M}}*"
 
 _WORD = regex.compile(rf"{LETTERS_WORD}|\d+", regex.V1)
 _UNSPACED_LETTER = regex.compile(rf"[{_UNSPACED}]")
-_CJK_EDGE = regex.compile(rf"[{_CJK}\u3000-\u303F\uFF00-\uFF65]")
+_CJK_EDGE = regex.compile(rf"[{CJK}\u3000-\u303F\uFF00-\uFF65]")
 _IGNORED = str.maketrans("", "", "'’\u200c\u200d")
 
 

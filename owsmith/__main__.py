@@ -1,0 +1,3 @@
+from owsmith.cli import main
+
+main()

@@ -1,0 +1,71 @@
+"""The whole build: list, measure, select, pack and write."""
+
+import importlib.util
+import os
+from collections.abc import Sequence
+
+from owsmith.pipeline import storage
+from owsmith.pipeline.export.folder import read_manifest
+from owsmith.pipeline.export.transforms import WriteCorpus
+from owsmith.pipeline.measure.transforms import Measure
+from owsmith.pipeline.runner import CLUSTER_RUNNERS, open_pipeline
+from owsmith.pipeline.select.transforms import AssignSplits, Deduplicate, ExcludeTestSets, FilterLines
+from owsmith.pipeline.sources.folders import find_files
+from owsmith.pipeline.sources.transforms import ListRecordings
+from owsmith.schemas.corpus import Manifest
+from owsmith.schemas.errors import UserError
+from owsmith.schemas.recipe import Recipe, load_recipe
+
+Paths = storage.StrPath | Sequence[storage.StrPath]
+
+
+def _listed(paths: Paths) -> list[str]:
+    return [storage.absolute(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+
+
+def _check(inputs: list[str], recipe: Recipe, runner: str, workers: int | None) -> None:
+    if runner != "local" and runner not in CLUSTER_RUNNERS:
+        raise UserError(f"There is no runner {runner}: use local, {', '.join(CLUSTER_RUNNERS)}.")
+    if workers is not None and workers < 1:
+        raise UserError(f"A build cannot run on {workers} workers: give --workers 1 or more.")
+    if recipe.measure.method == "ctc-segmentation" and not importlib.util.find_spec("ctc_segmentation"):
+        raise UserError("This recipe needs the ctc-segmentation library: install owsmith with its `owsm-v4` extra.")
+    if not inputs:
+        raise UserError("A build needs an input: name a folder of media files.")
+    for path in inputs:
+        if not storage.exists(path):
+            raise UserError(f"The input {path} does not exist: check the path.")
+        if not any(group.media or group.metadata for group in find_files(path)):
+            raise UserError(f"The input {path} holds no audio or video: name a media file, or a folder of them.")
+
+
+def build(
+    inputs: Paths,
+    out: storage.StrPath,
+    *,
+    recipe: storage.StrPath | Recipe = "default",
+    formats: Sequence[str] = ("parquet",),
+    exclude: Paths = (),
+    license: str | None = None,
+    evidence: storage.StrPath | None = None,
+    workers: int | None = None,
+    runner: str = "local",
+    beam_options: Sequence[str] = (),
+    progress: bool = False,
+) -> Manifest:
+    """Build a corpus in `out` from folders of captioned media, and return its manifest.
+
+    `exclude` names test sets whose text must stay out. `license` is given to files that have no metadata. `evidence`
+    is where measurements are kept, `out/evidence` by default; corpora may share it. Running again resumes.
+    Raises `UserError` for a mistake in the call or the set-up. A bad recording only goes to the ledger.
+    """
+    settings, paths = load_recipe(recipe), _listed(inputs)
+    _check(paths, settings, runner, workers)
+    exclusion = ExcludeTestSets(settings, _listed(exclude))
+    measure = Measure(settings, evidence or storage.join(storage.absolute(out), "evidence"))
+    write = WriteCorpus(settings, out, formats.split(",") if isinstance(formats, str) else formats)
+    with open_pipeline(runner, workers, beam_options, progress) as pipeline:
+        selections = pipeline | ListRecordings(paths, settings, license) | measure | FilterLines(settings) | exclusion
+        _ = selections | Deduplicate(settings) | AssignSplits(settings) | write
+    write.folder.clear_work()
+    return read_manifest(out)

@@ -1,0 +1,26 @@
+"""Build a corpus from the sample that ships with the package."""
+
+from importlib import resources
+
+from owsmith.pipeline import storage
+from owsmith.pipeline.build import build
+from owsmith.pipeline.export.folder import refuse_unless_empty
+from owsmith.schemas.corpus import FORMATS, Manifest
+
+
+def copy_sample(folder: storage.StrPath) -> None:
+    """Files that are there already are left alone, so their evidence stays good and a user's edits stay."""
+    for file in (resources.files("owsmith") / "sample").iterdir():
+        if not storage.exists(target := storage.join(storage.absolute(folder), file.name)):
+            storage.write_bytes(target, file.read_bytes())
+
+
+def demo(out: storage.StrPath = "owsmith-demo", *, workers: int | None = None, progress: bool = False) -> Manifest:
+    """Copy the sample to `out/raw` and build `out/corpus` from it. The sample's voices are synthetic."""
+    folder = storage.absolute(out)
+    raw, corpus, mark = (storage.join(folder, name) for name in ("raw", "corpus", ".owsmith-demo"))
+    if not storage.exists(mark):
+        refuse_unless_empty(folder)
+        storage.write_bytes(mark, b"")
+    copy_sample(raw)
+    return build(raw, corpus, formats=FORMATS, workers=workers, progress=progress)

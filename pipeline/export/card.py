@@ -1,0 +1,77 @@
+"""The dataset card. Its front matter tells Hugging Face's `datasets` which files make which split."""
+
+import re
+from typing import Any
+
+import yaml
+
+from owsmith.schemas.corpus import SPLITS, Manifest
+from owsmith.schemas.languages import to_short_code
+
+
+def _cell(text: str) -> str:
+    """A licence's name comes from the input, and must stay text in Markdown."""
+    return re.sub(r"[^\w .-]", lambda match: f"&#{ord(match[0])};", text)
+
+
+def _table(header: list[str], rows: list[list[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
+
+
+def _hours(seconds: float) -> str:
+    return f"{seconds / 3600:,.3f}"
+
+
+def _front_matter(manifest: Manifest) -> dict[str, Any]:
+    present = {(file.split, file.language) for file in manifest.files if file.kind == "parquet"}
+
+    def config(name: str, languages: list[str], folder: str) -> dict[str, Any]:
+        splits = [split for split in SPLITS if any((split, language) in present for language in languages)]
+        files = [{"split": split, "path": f"data/{split}/{folder}/*.parquet"} for split in splits]
+        return {"config_name": name, "data_files": files}
+
+    languages = sorted(manifest.kept)
+    matter: dict[str, Any] = {
+        "task_categories": ["automatic-speech-recognition"],
+        "language": [to_short_code(language) for language in languages],
+    }
+    if present:
+        matter["configs"] = [config("default", languages, "*"), *(config(name, [name], name) for name in languages)]
+    return matter
+
+
+def dataset_card(manifest: Manifest) -> str:
+    languages = [
+        [language, *(_hours(splits.get(split, 0)) for split in SPLITS)] for language, splits in manifest.kept.items()
+    ]
+    licenses = [[_cell(name), _hours(seconds)] for name, seconds in manifest.licenses.items()]
+    reasons = [[reason, _hours(seconds)] for reason, seconds in manifest.seconds.items()]
+    return f"""---
+{yaml.safe_dump(_front_matter(manifest), sort_keys=False)}---
+
+# Speech corpus
+
+{manifest.windows:,} windows of at most 30 s at 16 kHz, cut from {manifest.recordings:,} recordings by \
+owsmith {manifest.owsmith_version}.
+The labels are the recordings' own captions, cleaned, then timed and checked by models. `recipe.toml` has every
+setting of the build, and `manifest.json` every file with its checksum.
+
+## Hours
+
+{_table(["Language", *SPLITS], languages)}
+
+No channel is in two splits.
+
+## Licences
+
+{_table(["Licence", "Hours"], licenses)}
+
+Each row gives its `license`, `author` and `source_url`: CC BY asks you to credit those, and to say that the audio
+was cut and resampled. `unspecified` marks files that came with no metadata, whose rights were not checked.
+
+## Where the input went
+
+{_table(["Outcome", "Hours"], reasons)}
+
+`ledger/` has the outcome of each recording and each caption line.
+"""

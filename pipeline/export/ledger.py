@@ -1,0 +1,163 @@
+"""The ledger: what became of each recording, each line and each second."""
+
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+
+from owsmith.pipeline.export.files import write_parquet
+from owsmith.pipeline.export.windows import label_source, window_id
+from owsmith.pipeline.select.pack import Window, pack
+from owsmith.pipeline.select.selection import Selection
+from owsmith.schemas.corpus import LINE_SCHEMA, RECORDING_SCHEMA, CorpusFile
+from owsmith.schemas.evidence import Evidence
+from owsmith.schemas.reasons import KEPT, Reason
+from owsmith.schemas.recipe import PackSettings
+from owsmith.schemas.records import Fault, Recording, Span
+from owsmith.schemas.units import Seconds
+
+Row = dict[str, Any]
+# Totals are whole milliseconds, so that their sums do not depend on the order of adding.
+Totals = Counter[tuple[str, ...]]
+
+_ROWS_A_PART = 200_000
+_LENGTH_TOLERANCE: Seconds = 2.0  # metadata rounds, and a video may run a little past its sound
+_BLAMES_SPEECH = (Reason.MISMATCH, Reason.WRONG_LANGUAGE, Reason.UNVERIFIABLE, Reason.UNWANTED_LANGUAGE, Reason.AUTOMATIC_CAPTIONS)
+
+
+def _uncaptioned(selection: Selection, evidence: Evidence) -> Iterator[tuple[Span, str]]:
+    """Speech in the place of a line that could not be found there shares that line's reason."""
+    ends: list[Seconds] = []
+    skipped = {}
+    for line, reason in zip(evidence.lines, selection.reasons, strict=True):
+        if line.placement:
+            ends.append(line.placement.span.end)
+        elif reason in _BLAMES_SPEECH:
+            skipped[len(ends)] = reason
+    for span in evidence.uncaptioned:
+        yield span, skipped.get(bisect_right(ends, sum(span) / 2)) or Reason.UNCAPTIONED_SPEECH
+
+
+def account(selection: Selection, evidence: Evidence, windows: list[Window]) -> Counter[str]:
+    """Milliseconds by reason. Each layer paints over the last, so every one has exactly one."""
+    lines = zip(evidence.lines, selection.reasons, strict=True)
+    layers: list[tuple[Span, str]] = [
+        (Span(0.0, evidence.duration), Reason.NO_SPEECH),
+        *_uncaptioned(selection, evidence),
+        *((line.placement.span, reason) for line, reason in lines if line.placement and reason),
+        *((span, Reason.CORRUPT_AUDIO) for span in evidence.damaged),
+        *((window.span, KEPT) for window in windows),
+    ]
+    spans = np.rint(1000 * np.array([span for span, _ in layers]).clip(0, evidence.duration)).astype(int)
+    edges = np.unique(spans)
+    top = np.zeros(len(edges), int)
+    for layer, (first, last) in enumerate(np.searchsorted(edges, spans)):
+        top[first:last] = layer
+    totals: Counter[str] = Counter()
+    for layer, length in zip(top.tolist(), np.diff(edges).tolist(), strict=False):
+        totals[str(layers[layer][1])] += length
+    return totals
+
+
+def _fault(selection: Selection, evidence: Evidence, spent: Counter[str]) -> Fault | None:
+    """Damage to the file, even if the rest of it was of use; else why nothing was kept."""
+    expected = selection.measured.recording.expected_duration
+    if evidence.duration < 0.99 * expected - _LENGTH_TOLERANCE:
+        return Fault(Reason.TRUNCATED_AUDIO, f"{evidence.duration:.1f} s of {expected:.1f} s could be decoded")
+    if evidence.damaged:
+        return Fault(Reason.CORRUPT_AUDIO, f"audio is missing, first at {evidence.damaged[0].start:.1f} s")
+    if spent[KEPT]:
+        return None
+    reasons = Counter(reason for reason in selection.reasons if reason and reason != Reason.NO_WORDS)
+    reason, count = reasons.most_common(1)[0] if reasons else (Reason.NO_WORDS, len(selection.reasons))
+    copied = f", as in {Counter(selection.duplicate_of.values()).most_common(1)[0][0]}" if reason == Reason.DUPLICATE else ""
+    return Fault(reason, f"{count} of {len(selection.reasons)} lines{copied}")
+
+
+def _recording_row(recording: Recording, fault: Fault | None, spent: Counter[str]) -> Row:
+    return {
+        "recording_id": recording.id,
+        "channel_id": recording.channel_id,
+        "file": recording.name,
+        "duration": spent.total() / 1000,
+        "kept_seconds": spent[KEPT] / 1000,
+        "dropped": [{"reason": name, "seconds": ms / 1000} for name, ms in sorted(spent.items()) if name != KEPT and ms],
+        "reason": fault and str(fault.reason),
+        "detail": fault and fault.detail,
+        "license": recording.license,
+    }
+
+
+def _line_rows(selection: Selection, evidence: Evidence, windows: list[Window]) -> Iterator[Row]:
+    homes = {index: window_id(selection.id, window.span) for window in windows for index in window.lines}
+    for index, (line, reason) in enumerate(zip(evidence.lines, selection.reasons, strict=True)):
+        row = {
+            "recording_id": selection.id,
+            "line": index,
+            "raw_text": line.raw,
+            "text": line.text,
+            "caption_start": line.cue and line.cue.start,
+            "caption_end": line.cue and line.cue.end,
+            "witness_gain": line.testimony and line.testimony.gain,
+            "language": line.language,
+            "language_read": line.read and line.read.language,
+            "language_heard": line.heard and line.heard.language,
+            "reason": reason and str(reason),
+            "duplicate_of": selection.duplicate_of.get(index),
+            "window_id": homes.get(index),
+        }
+        if placement := line.placement:
+            row |= placement.span._asdict() | {"score": selection.scores[index]}
+        if placement and placement.words:
+            words = [word._asdict() for word in placement.words]
+            row |= {"words": words, "heard_text": placement.transcript, "char_error": placement.char_error}
+        yield row
+
+
+def _entry(selection: Selection, settings: PackSettings, totals: Totals) -> tuple[Row, list[Row]]:
+    """A recording's row and its lines' rows, with its figures added to the totals."""
+    recording, lines = selection.measured.recording, []
+    if recording.fault:
+        spent = Counter({str(recording.fault.reason): round(1000 * recording.duration)})
+        row = _recording_row(recording, recording.fault, spent)
+    else:
+        evidence = selection.measured.evidence()
+        windows, unpacked = pack(evidence, selection.reasons, settings)
+        selection = selection.dropping(unpacked)
+        spent, lines = account(selection, evidence, windows), list(_line_rows(selection, evidence, windows))
+        row = _recording_row(recording, _fault(selection, evidence, spent), spent) | asdict(evidence.signs)
+        row |= {name: getattr(evidence, name) for name in RECORDING_SCHEMA.names if name.startswith(("language", "track"))}
+        row |= {"split": selection.split if windows else None, "label_source": label_source(evidence)}
+        for window in windows:
+            length, language = round(1000 * (window.span.end - window.span.start)), evidence.lines[window.lines[0]].language
+            totals.update({("windows",): 1, ("kept", language, selection.split): length, ("license", recording.license): length})
+    totals.update({("recordings",): 1, ("fault", row["reason"] or ""): 1} | {("reason", name): ms for name, ms in spent.items()})
+    return row, lines
+
+
+def ledger_part(recording_id: str, rows: int) -> int:
+    """Which file of a ledger with so many rows in all a recording goes to."""
+    return xxhash.xxh3_64_intdigest(recording_id.encode()) % (1 + rows // _ROWS_A_PART)
+
+
+def write_ledger(
+    part: tuple[int, Iterable[Selection]], settings: PackSettings, folder: str
+) -> tuple[list[CorpusFile], Totals]:
+    number, selections = part
+    recordings, totals = [], Totals()
+
+    def line_batches() -> Iterator[pa.RecordBatch]:
+        for selection in sorted(selections, key=lambda each: each.id):
+            row, lines = _entry(selection, settings, totals)
+            recordings.append(row)
+            yield pa.RecordBatch.from_pylist(lines, LINE_SCHEMA)
+
+    name = f"part-{number:06}.parquet"
+    lines_file = write_parquet(folder, f"ledger/lines/{name}", "ledger", LINE_SCHEMA, line_batches())
+    batch = pa.RecordBatch.from_pylist(recordings, RECORDING_SCHEMA)
+    return [lines_file, write_parquet(folder, f"ledger/recordings/{name}", "ledger", RECORDING_SCHEMA, [batch])], totals

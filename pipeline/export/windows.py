@@ -1,0 +1,119 @@
+"""Cut a recording's windows and set them aside, encoded, until the shards are planned."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import xxhash
+
+from owsmith.pipeline import storage
+from owsmith.pipeline.audio import Audio, decode, encode
+from owsmith.pipeline.select.pack import Window, pack
+from owsmith.pipeline.select.selection import Selection
+from owsmith.pipeline.text.words import join_texts
+from owsmith.pipeline.workers import on_spare_cores
+from owsmith.schemas.corpus import WINDOW_SCHEMA
+from owsmith.schemas.errors import BadRecording, UserError
+from owsmith.schemas.evidence import Evidence
+from owsmith.schemas.recipe import Recipe
+from owsmith.schemas.records import Span
+from owsmith.schemas.units import SAMPLE_RATE
+
+_ENCODED_AT_ONCE = 64
+
+
+class Clip(NamedTuple):
+    """A window that has been set aside."""
+
+    number: int
+    language: str
+    bytes: int
+
+
+@dataclass(frozen=True)
+class Clips:
+    recording_id: str
+    split: str
+    path: str
+    clips: tuple[Clip, ...]
+
+
+def window_id(recording_id: str, span: Span) -> str:
+    """Safe as a file name and as a Kaldi key, whatever the recording is called."""
+    name = re.sub(r"[^A-Za-z0-9_-]", "_", recording_id)[-60:]
+    if name != recording_id:
+        name += "-" + xxhash.xxh3_64_hexdigest(recording_id.encode())
+    return f"{name}_{round(span.start * 1000):09}_{round(span.end * 1000):09}"
+
+
+def label_source(evidence: Evidence) -> str:
+    return "automatic" if evidence.automatic else "uploaded"
+
+
+def _rows(selection: Selection, evidence: Evidence, windows: list[Window]) -> Iterator[dict[str, Any]]:
+    recording, text = selection.measured.recording, None
+    for window in windows:
+        lines, start = [evidence.lines[index] for index in window.lines], window.span.start
+        before, text = text, join_texts(line.text for line in lines)
+        placed = [(line.placement.span, line.text) for line in lines if line.placement]
+        yield {
+            "id": window_id(recording.id, window.span),
+            "recording_id": recording.id,
+            "channel_id": recording.channel_id,
+            "start": start,
+            "duration": round(window.span.end - start, 3),
+            "language": lines[0].language,
+            "target_language": lines[0].language,
+            "task": "asr",
+            "text": text,
+            "segments": [
+                {"start": round(span.start - start, 3), "end": round(span.end - start, 3), "text": words}
+                for span, words in placed
+            ],
+            "transcript": text,
+            "prev_text": before if window.follows else None,
+            "label_source": label_source(evidence),
+            "score": min(selection.scores[index] for index in window.lines),
+            "license": recording.license,
+            "author": recording.author,
+            "source_url": recording.source_url,
+        }
+
+
+def _with_audio(rows: list[dict[str, Any]], audio: Audio, codec: str) -> Iterator[pa.RecordBatch]:
+    def batch(row: dict[str, Any]) -> pa.RecordBatch:
+        first = round(row["start"] * SAMPLE_RATE)
+        content = encode(audio.pcm(first, first + round(row["duration"] * SAMPLE_RATE)), codec)
+        clip = {"bytes": content, "path": f"{row['id']}.{codec}"}
+        return pa.RecordBatch.from_pylist([row | {"audio": clip}], WINDOW_SCHEMA)
+
+    for done in range(0, len(rows), _ENCODED_AT_ONCE):
+        part = done / len(rows), min(done + _ENCODED_AT_ONCE, len(rows)) / len(rows)
+        yield from on_spare_cores(batch, rows[done : done + _ENCODED_AT_ONCE], progress=part)
+
+
+def cut_windows(selection: Selection, recipe: Recipe, folder: str) -> Clips:
+    recording, clips = selection.measured.recording, list[Clip]()
+    path = storage.join(folder, "clips", f"{xxhash.xxh3_128_hexdigest(recording.id.encode())}.arrow")
+    evidence = selection.measured.evidence()
+    if rows := list(_rows(selection, evidence, pack(evidence, selection.reasons, recipe.pack).windows)):
+        changed = UserError(f"{recording.name} changed during the build: run it again when the input is at rest.")
+        if not storage.exists(recording.path) or storage.stamp(recording.path) != recording.stamp:
+            raise changed
+        try:
+            with decode(recording.path) as audio, storage.open_to_write(path) as file:
+                with pa.ipc.new_file(file, WINDOW_SCHEMA) as writer:
+                    for row, batch in zip(rows, _with_audio(rows, audio, recipe.output.audio), strict=True):
+                        writer.write_batch(batch)
+                        clips.append(Clip(len(clips), row["language"], batch.nbytes))
+        except BadRecording as error:
+            raise changed from error
+    return Clips(recording.id, selection.split, path, tuple(clips))
+
+
+def read_clips(clips: Clips) -> Iterator[pa.RecordBatch]:
+    with storage.open_to_read(clips.path) as file:
+        reader = pa.ipc.open_file(file)
+        yield from (reader.get_batch(clip.number) for clip in clips.clips)

@@ -1,0 +1,101 @@
+"""Evidence on disk, under a key that changes whenever the result could."""
+
+import gzip
+import hashlib
+import json
+import posixpath
+import zlib
+from dataclasses import dataclass, replace
+
+import av
+from pydantic import TypeAdapter
+
+from owsmith.models import hub
+from owsmith.pipeline import storage
+from owsmith.pipeline.captions.read import MAX_CAPTION_BYTES
+from owsmith.schemas.errors import BadRecording
+from owsmith.schemas.evidence import EVIDENCE_VERSION, Evidence
+from owsmith.schemas.reasons import Reason
+from owsmith.schemas.recipe import MeasureSettings
+from owsmith.schemas.records import Fault, Recording
+
+_STORED: TypeAdapter[Evidence | Fault] = TypeAdapter(Evidence | Fault)
+
+
+@dataclass(frozen=True)
+class Measured:
+    """A recording, and where its evidence is. One with a fault has none."""
+
+    recording: Recording
+    evidence_path: str | None = None
+
+    def evidence(self) -> Evidence:
+        found = _read(self.evidence_path) if self.evidence_path else None
+        if not isinstance(found, Evidence):
+            raise OSError(f"The evidence on {self.recording.name} was removed or damaged during the build")
+        return found
+
+
+def _read(path: str) -> Evidence | Fault | None:
+    """A write that was cut short fails gzip's checksum, so no rename is needed to make it safe."""
+    try:
+        return _STORED.validate_json(gzip.decompress(storage.read_bytes(path)))
+    except (FileNotFoundError, gzip.BadGzipFile, EOFError, zlib.error, ValueError):
+        return None
+
+
+def _digest(path: str) -> str | None:
+    try:
+        with storage.open_to_read(path) as file:
+            return hashlib.sha256(file.read(MAX_CAPTION_BYTES + 1)).hexdigest()
+    except (FileNotFoundError, PermissionError):
+        return None
+
+
+def failed(recording: Recording, detail: str) -> Measured:
+    return Measured(replace(recording, fault=Fault(Reason.FAILED, detail)))
+
+
+@dataclass(frozen=True)
+class EvidenceStore:
+    folder: str
+    settings: MeasureSettings
+    model_versions: tuple[str, ...]
+
+    @classmethod
+    def at(cls, folder: storage.StrPath, settings: MeasureSettings) -> "EvidenceStore":
+        return cls(storage.absolute(folder), settings, tuple(map(hub.version, settings.models)))
+
+    def path_of(self, recording: Recording) -> str:
+        from owsmith.models.precision import choose_compute  # imports torch, which the driver can do without
+
+        compute = choose_compute(self.settings.device, self.settings.precision)
+        facts = [
+            EVIDENCE_VERSION,
+            [posixpath.basename(recording.name), recording.stamp, recording.language],
+            [[posixpath.basename(t.path), t.language, t.automatic, _digest(t.path)] for t in recording.tracks],
+            self.settings.model_dump(exclude={"device", "precision"}),
+            [compute.device, compute.precision, *self.model_versions],
+        ]
+        key = hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:32]
+        return storage.join(self.folder, key[:2], f"{key}.json.gz")
+
+    def measure(self, recording: Recording) -> Measured:
+        """Measure a recording, unless that was done before."""
+        if recording.fault:
+            return Measured(recording)
+        path = self.path_of(recording)
+        if (found := _read(path)) is None:
+            from owsmith.pipeline.measure.recording import measure_recording
+
+            try:
+                found = measure_recording(recording, self.settings)
+            except BadRecording as bad:
+                found = Fault(bad.reason, bad.detail)
+            except (av.FFmpegError, ValueError, LookupError, ArithmeticError, FileNotFoundError) as error:
+                # These come of odd input; a full disk or a lost GPU stops the job. Not stored, so it is tried again.
+                return failed(recording, f"{type(error).__name__}: {error!s:.300}")
+            storage.write_bytes(path, gzip.compress(_STORED.dump_json(found), compresslevel=6, mtime=0))
+        if isinstance(found, Fault):
+            return Measured(replace(recording, fault=found))
+        return Measured(replace(recording, duration=found.duration), path)

@@ -1,0 +1,128 @@
+"""Decide from the evidence which lines say what was spoken."""
+
+import math
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from statistics import median
+
+from owsmith.pipeline.measure.store import Measured
+from owsmith.pipeline.select.selection import Selection
+from owsmith.pipeline.text.words import split_words
+from owsmith.schemas.evidence import Evidence, Line, Placement
+from owsmith.schemas.languages import near_twins
+from owsmith.schemas.reasons import Reason
+from owsmith.schemas.recipe import FilterSettings
+
+_PLAIN_ERROR = 0.15  # an aligner that agrees this well needs no witness
+_FULL_GAIN = 4.0  # about that of a right line in clear speech
+_STRONG_GAIN = 2.0
+_DEAF_GAIN = 0.15  # a witness whose gains stay this near zero, on right and wrong lines alike, is not listening
+_TRUSTED_SHARE = 0.25  # of a track's lines; if fewer pass, those may have passed by chance
+_UNHEARD = 0.02
+
+
+def line_score(line: Line) -> float:
+    """From 0 to 1: the better of the two models' agreement with the line."""
+    if not (placement := line.placement):
+        return 0.0
+    if placement.ctc_score is not None:
+        return math.exp(placement.ctc_score)
+    by_letters = 1 - placement.char_error
+    by_witness = line.testimony.gain / _FULL_GAIN if line.testimony else 0.0
+    return round(min(max(by_letters if placement.native else max(by_letters, by_witness), 0.0), 1.0), 4)
+
+
+@dataclass(frozen=True)
+class _Standard:
+    """What can be asked of a line in this recording. Hard audio lowers it, or only studio speech would be kept."""
+
+    settings: FilterSettings
+    max_char_error: float
+    foreign: bool  # the recording is plainly in another language than its track
+    deaf: bool
+
+    @classmethod
+    def of(cls, evidence: Evidence, settings: FilterSettings) -> "_Standard":
+        errors = [line.placement.char_error for line in evidence.lines if line.placement and line.placement.native]
+        gains = [abs(line.testimony.gain) for line in evidence.lines if line.testimony]
+        heard = [line.heard for line in evidence.lines if line.heard]
+        other = [each for each in heard if each.language == evidence.language_heard and each.probability > 0.5]
+        differs = evidence.language_heard not in {*near_twins(evidence.language), "und"}
+        return cls(
+            settings,
+            max_char_error=settings.char_error_scale * median(errors or [0.0]) + settings.char_error_margin,
+            foreign=differs and len(other) >= 0.6 * len(heard),
+            deaf=median(gains or [0.0]) < _DEAF_GAIN,
+        )
+
+    def verdict(self, line: Line, placement: Placement, wary: bool) -> Reason | None:
+        if placement.ctc_score is not None:
+            agree = all(guess and guess.language == line.language for guess in (line.read, line.heard))
+            return None if agree else Reason.WRONG_LANGUAGE
+        if placement.native and placement.char_error > self.max_char_error:
+            return Reason.MISMATCH
+        if placement.native and placement.char_error <= _PLAIN_ERROR and not wary:
+            return None
+        if not line.heard:
+            return Reason.TOO_LONG
+        if not line.testimony:
+            return Reason.UNVERIFIABLE
+        if self.foreign and line.heard.support < 0.5:
+            return Reason.WRONG_LANGUAGE
+        if line.testimony.gain < max(self.settings.min_witness_gain, _STRONG_GAIN if wary else -math.inf):
+            return Reason.UNVERIFIABLE if self.deaf and not placement.native else Reason.MISMATCH
+        return None
+
+
+def _unplaced(evidence: Evidence) -> Iterator[Reason | None]:
+    """Why each line that has no place has none."""
+    speech = [sum(span) / 2 for span in evidence.uncaptioned]
+    starts = [line.placement.span.start for line in evidence.lines if line.placement] + [math.inf]
+    end, placed = 0.0, 0
+    for line in evidence.lines:
+        if line.placement:
+            end, placed = line.placement.span.end, placed + 1
+            yield None
+        elif not split_words(line.text):
+            yield Reason.NO_WORDS
+        elif line.cue and line.cue.start >= evidence.duration and starts[placed] == math.inf:
+            yield Reason.PAST_END
+        else:
+            other_words = bisect_left(speech, end) < bisect_left(speech, starts[placed])
+            yield Reason.MISMATCH if other_words else Reason.NOT_SPOKEN
+
+
+def _verdicts(evidence: Evidence, settings: FilterSettings) -> list[Reason | None]:
+    standard, unplaced = _Standard.of(evidence, settings), list(_unplaced(evidence))
+
+    def judged(wary: bool) -> list[Reason | None]:
+        pairs = zip(evidence.lines, unplaced, strict=True)
+        return [standard.verdict(line, line.placement, wary) if line.placement else reason for line, reason in pairs]
+
+    counts = Counter(reasons := judged(wary=False))
+    if counts[None] >= _TRUSTED_SHARE * (counts[None] + counts[Reason.MISMATCH] + counts[Reason.WRONG_LANGUAGE] + counts[Reason.UNVERIFIABLE]):
+        return reasons
+    cause = Reason.WRONG_LANGUAGE if standard.foreign else Reason.MISMATCH
+    return [cause if reason == Reason.MISMATCH else reason for reason in judged(wary=True)]
+
+
+def judge(measured: Measured, settings: FilterSettings) -> Selection:
+    if measured.recording.fault:
+        return Selection(measured)
+    evidence = measured.evidence()
+    reasons, scores = _verdicts(evidence, settings), tuple(map(line_score, evidence.lines))
+    for index, line in enumerate(evidence.lines):
+        if reasons[index] == Reason.NO_WORDS:
+            continue
+        if evidence.automatic and not settings.automatic_captions:
+            reasons[index] = Reason.AUTOMATIC_CAPTIONS
+        elif settings.languages and line.language not in settings.languages:
+            reasons[index] = Reason.UNWANTED_LANGUAGE
+        elif line.placement and any(hole.start <= line.placement.span.end and line.placement.span.start <= hole.end for hole in evidence.damaged):
+            reasons[index] = Reason.CORRUPT_AUDIO
+        elif not reasons[index] and scores[index] < settings.min_score:
+            reasons[index] = Reason.LOW_SCORE
+    lengths = tuple(line.placement.span.end - line.placement.span.start if line.placement else 0.0 for line in evidence.lines)
+    return Selection(measured, tuple(reasons), scores, lengths, evidence.language)

@@ -1,0 +1,67 @@
+"""Find lines whose text also stands elsewhere: in a test set, or in a held-out split."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from owsmith.models.text_language import read_languages
+from owsmith.pipeline.select.selection import Selection
+from owsmith.pipeline.select.shingles import Shingler
+from owsmith.pipeline.sources.test_sets import read_test_set
+from owsmith.pipeline.text.spoken import spoken_form
+from owsmith.pipeline.text.words import split_words
+from owsmith.schemas.languages import likeliest
+from owsmith.schemas.reasons import Reason
+
+MIN_SENTENCE_WORDS = 5  # a shorter sentence is common property
+
+
+def _as_said(texts: Iterable[tuple[str, str]]) -> tuple[Shingler, np.ndarray]:
+    """The texts' words end to end, and where each text starts. "Mr. Lee, 42" then equals "MISTER LEE FORTY TWO"."""
+    words: list[str] = []
+    starts = [0]
+    for text, language in texts:
+        for word in spoken_form(text, language):
+            words += split_words(word.readings[0] if word.readings else word.text)
+        starts.append(len(words))
+    return Shingler(words), np.array(starts)
+
+
+def phrases_of(texts: Iterable[tuple[str, str]], length: int) -> np.ndarray:
+    """Hashes of each run of `length` words, and of each whole text that is shorter. Texts come with a language."""
+    shingler, starts = _as_said(texts)
+    sizes = np.diff(shingler.weights[starts])
+    short = (sizes >= MIN_SENTENCE_WORDS) & (sizes < length)
+    return merge_phrases([shingler.shingles(length)[0], shingler.hashes(starts[:-1][short], starts[1:][short])])
+
+
+def merge_phrases(parts: Iterable[np.ndarray]) -> np.ndarray:
+    return np.unique(np.concatenate([np.empty(0, np.uint64), *parts]))
+
+
+def test_set_phrases(path: str, length: int) -> np.ndarray:
+    def phrases(sentences: list[str]) -> np.ndarray:
+        language = likeliest(read_languages(" ".join(sentences[:200])))
+        return phrases_of(((sentence, language) for sentence in sentences), length)
+
+    return merge_phrases(map(phrases, read_test_set(path)))
+
+
+def kept_phrases(selection: Selection, length: int) -> np.ndarray:
+    return phrases_of(((line.text, line.language) for line in selection.kept_lines().values()), length)
+
+
+def drop_overlap(selection: Selection, phrases: np.ndarray, length: int, reason: Reason) -> Selection:
+    """Drop each line that holds two or more words of one of the phrases, or nothing else."""
+    if not len(phrases) or not (lines := selection.kept_lines()):
+        return selection
+    shingler, starts = _as_said((line.text, line.language) for line in lines.values())
+    depth = np.zeros(starts[-1] + 1, int)
+    for size in np.arange(min(MIN_SENTENCE_WORDS, length), length + 0.5, 0.5):
+        hashes, ends = shingler.shingles(size)
+        found = np.flatnonzero(phrases[np.searchsorted(phrases, hashes) % len(phrases)] == hashes)
+        np.add.at(depth, found, 1)
+        np.add.at(depth, ends[found], -1)
+    covered = np.diff(np.concatenate([[0], np.cumsum(np.cumsum(depth) > 0)])[starts])
+    hit = covered >= np.diff(starts).clip(1, 2)
+    return selection.dropping({index: reason for index, is_hit in zip(lines, hit, strict=True) if is_hit})

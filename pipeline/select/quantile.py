@@ -1,0 +1,30 @@
+"""Drop the lowest-scoring share of each language's lines. Histograms add up across workers, where samples would not."""
+
+import math
+from collections import Counter
+
+from owsmith.pipeline.select.selection import Selection
+from owsmith.schemas.reasons import Reason
+
+
+def _bin(score: float) -> int:
+    return round(1000 * math.log(max(score, 1e-40)))
+
+
+def score_histogram(selection: Selection) -> tuple[str, dict[int, int]]:
+    return selection.language, Counter(_bin(selection.scores[index]) for index in selection.kept)
+
+
+def quantile_bin(histogram: dict[int, int], quantile: float) -> int:
+    """The lowest bin that stays."""
+    below, limit = 0, quantile * sum(histogram.values())
+    for number in sorted(histogram):
+        below += histogram[number]
+        if below > limit:
+            return number
+    return 1
+
+
+def drop_below(selection: Selection, floors: dict[str, int]) -> Selection:
+    low = (index for index in selection.kept if _bin(selection.scores[index]) < floors[selection.language])
+    return selection.dropping(dict.fromkeys(low, Reason.LOW_SCORE))

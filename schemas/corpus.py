@@ -1,0 +1,118 @@
+"""The corpus on disk: its rows and its manifest. A stored format: see `CORPUS_VERSION`."""
+
+import json
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+
+from owsmith.schemas.units import SAMPLE_RATE, Seconds
+
+CORPUS_VERSION = 1
+SPLITS = ("train", "dev", "test")
+FORMATS = ("parquet", "shar")
+
+_TIMED_TEXT = pa.list_(pa.struct([("start", pa.float64()), ("end", pa.float64()), ("text", pa.string())]))
+# Without this note, Hugging Face's `datasets` takes the audio column for a plain struct.
+_AUDIO_FEATURE = {"info": {"features": {"audio": {"_type": "Audio", "sampling_rate": SAMPLE_RATE}}}}
+
+WINDOW_SCHEMA = pa.schema(
+    [
+        ("id", pa.string()),
+        ("recording_id", pa.string()),
+        ("channel_id", pa.string()),
+        ("start", pa.float64()),
+        ("duration", pa.float64()),
+        ("language", pa.string()),
+        ("target_language", pa.string()),
+        ("task", pa.string()),
+        ("text", pa.string()),
+        ("segments", _TIMED_TEXT),
+        ("transcript", pa.string()),
+        ("prev_text", pa.string()),
+        ("label_source", pa.string()),
+        ("score", pa.float64()),
+        ("license", pa.string()),
+        ("author", pa.string()),
+        ("source_url", pa.string()),
+        ("audio", pa.struct([("bytes", pa.binary()), ("path", pa.string())])),
+    ],
+    metadata={"huggingface": json.dumps(_AUDIO_FEATURE)},
+)
+
+RECORDING_SCHEMA = pa.schema(
+    [
+        ("recording_id", pa.string()),
+        ("channel_id", pa.string()),
+        ("file", pa.string()),
+        ("duration", pa.float64()),
+        ("kept_seconds", pa.float64()),
+        ("dropped", pa.list_(pa.struct([("reason", pa.string()), ("seconds", pa.float64())]))),
+        ("reason", pa.string()),
+        ("detail", pa.string()),
+        ("split", pa.string()),
+        ("license", pa.string()),
+        ("track", pa.string()),
+        ("label_source", pa.string()),
+        ("language", pa.string()),
+        ("language_tagged", pa.string()),
+        ("language_read", pa.string()),
+        ("language_heard", pa.string()),
+        ("one_case", pa.bool_()),
+        ("no_punctuation", pa.bool_()),
+        ("repeats", pa.bool_()),
+    ]
+)
+
+LINE_SCHEMA = pa.schema(
+    [
+        ("recording_id", pa.string()),
+        ("line", pa.int32()),
+        ("raw_text", pa.string()),
+        ("text", pa.string()),
+        ("caption_start", pa.float64()),
+        ("caption_end", pa.float64()),
+        ("start", pa.float64()),
+        ("end", pa.float64()),
+        ("words", _TIMED_TEXT),
+        ("heard_text", pa.string()),
+        ("char_error", pa.float64()),
+        ("witness_gain", pa.float64()),
+        ("score", pa.float64()),
+        ("language", pa.string()),
+        ("language_read", pa.string()),
+        ("language_heard", pa.string()),
+        ("reason", pa.string()),
+        ("duplicate_of", pa.string()),
+        ("window_id", pa.string()),
+    ]
+)
+
+
+@dataclass(frozen=True)
+class CorpusFile:
+    path: str  # within the corpus
+    kind: str  # parquet, shar or ledger
+    rows: int
+    bytes: int
+    sha256: str
+    split: str | None = None
+    language: str | None = None
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """What a finished corpus holds. It is written last, so a folder without one is not finished."""
+
+    recordings: int
+    windows: int
+    seconds: dict[str, Seconds]  # of input, by reason, with `kept` among them
+    kept: dict[str, dict[str, Seconds]]  # by language, then by split
+    licenses: dict[str, Seconds]
+    faults: dict[str, int]  # recordings, by their reason in the ledger
+    files: list[CorpusFile] = field(default_factory=list)
+    owsmith_version: str = ""
+    format_version: int = CORPUS_VERSION
+
+    @property
+    def input_seconds(self) -> Seconds:
+        return sum(self.seconds.values())
