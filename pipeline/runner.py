@@ -69,7 +69,9 @@ class _SpreadFn(beam.DoFn):
                 except WorkerDied:
                     deaths += 1
                     if not self._if_killed or deaths == count == _DEATHS_OF_A_BROKEN_SET_UP:
-                        raise UserError("The workers keep dying, most likely of too little memory: lower --workers.") from None
+                        raise UserError(
+                            "The workers keep dying, most likely of too little memory: lower --workers."
+                        ) from None
                     result = self._if_killed(element)
                 yield GlobalWindows.windowed_value(result)
 

@@ -41,14 +41,18 @@ class Placement:
     clean_end: bool = True
     ctc_score: float | None = None  # CTC segmentation's confidence; 0 is best
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether the aligner agrees so well, but for a slip of spelling, that no witness is needed."""
+        return self.native and self.worst_stretch <= 1 and self.char_error <= 0.15
+
 
 @dataclass(frozen=True)
 class Testimony:
     """Whisper's view of a line, in nats."""
 
     gain: float  # the mean over its tokens of log p(token | audio) - log p(token | silence)
-    worst_token: float  # the lowest log p(token | audio)
-    stop: float  # log p(the text ends here | audio)
+    dispute: float  # how much single tokens, and ending where the line does, go against the audio; 0 is best
 
 
 @dataclass(frozen=True)

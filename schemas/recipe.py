@@ -56,6 +56,7 @@ class FilterSettings(_Table):
     char_error_scale: float = Field(ge=0)
     char_error_margin: float = Field(ge=0)
     min_witness_gain: float
+    max_witness_dispute: float = Field(ge=0)
     min_score: Share
     score_quantile: Share
 

@@ -50,6 +50,9 @@ def print_demo(manifest: Manifest, out: str) -> None:
         for row in pq.read_table(file).to_pylist():
             dropped = [f"{part['reason']} {part['seconds']:.0f} s" for part in row["dropped"] if part["seconds"] >= 1]
             found.add_row(row["file"], f"{row['kept_seconds']:.0f} of {row['duration']:.0f} s", ", ".join(dropped))
-    _console().print(f"The sample is in {posixpath.join(out, 'raw')}. Its voices are synthetic, and its faults planted.", soft_wrap=True)
+    _console().print(
+        f"The sample is in {posixpath.join(out, 'raw')}. Its voices are synthetic, and its faults planted.",
+        soft_wrap=True,
+    )
     _console().print(found)
     print_summary(manifest, corpus)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from owsmith.pipeline.align.voice import FRAME, Voice
+from owsmith.pipeline.align.voice import SOME_VOICE, Voice
 from owsmith.schemas.records import Span
 from owsmith.schemas.units import Seconds
 
@@ -17,7 +17,6 @@ _DRAWL: Seconds = 0.6  # voice may run on this far past the letters and still be
 _CUE_SLACK: Seconds = 0.3  # and this far past its cue
 _SAME_WORD: Seconds = 0.12
 _MIN_PAUSE: Seconds = 0.15
-_SOME_VOICE = 0.35
 _SHORT_VOICE: Seconds = 0.25  # less is a click or a breath
 _LONG_VOICE: Seconds = 0.8  # more is speech even if no letter was heard in it
 
@@ -41,7 +40,7 @@ class _Interval(NamedTuple):
 def _utterances(voice: Voice, span: Span) -> list[Span]:
     """Voiced stretches, joined across breaks too short to cut in."""
     joined: list[Span] = []
-    for stretch in voice.stretches(span, _SOME_VOICE):
+    for stretch in voice.stretches(span, SOME_VOICE):
         if joined and stretch.start - joined[-1].end < _MIN_PAUSE:
             joined[-1] = Span(joined[-1].start, stretch.end)
         else:
@@ -115,8 +114,7 @@ def find_edges(
 
     `cores` run from each line's first letter to its last, and `cues` are on the audio's clock where that is known.
     """
-    nearby = np.lib.stride_tricks.sliding_window_view(np.pad(voice.speech, (2, 5)), 7).max(axis=1)
-    spoken = letter_times[nearby[(letter_times / FRAME).astype(int)] >= _SOME_VOICE]
+    spoken = letter_times[voice.near(letter_times) >= SOME_VOICE]
     reaches = [
         Span(min(core.start - _DRAWL, cue.start - _CUE_SLACK), max(core.end + _DRAWL, cue.end + _CUE_SLACK))
         if cue

@@ -27,7 +27,7 @@ class Costs(NamedTuple):
     pause: float  # the most that one frame of blank inside a line can cost
     gap: float  # the most that one frame between lines can cost
     skip: float  # for each letter of a skipped line
-    stretch: float  # for each frame of blank inside a line, so that a line does not reach across a silence
+    silence: float  # for each voiceless frame of blank inside a line, so that a line does not reach across a silence
     off_time: float  # for each frame that a line spends outside its own time, where that is given
 
 
@@ -50,7 +50,7 @@ class LetterFrames:
 def _forward(  # type: ignore[no-untyped-def]
     scores, steps, first: int, last: int, emissions, letter_of_column, states, gaps, times, band, costs: Costs
 ) -> None:  # fmt: skip
-    columns, column_costs = emissions
+    columns, column_costs, voiceless = emissions
     low, high = band
     row = np.empty(max(letter_of_column.max(), states.max()) + 1)
     cell = 0
@@ -59,7 +59,10 @@ def _forward(  # type: ignore[no-untyped-def]
         for k in range(columns.shape[1]):
             letter = letter_of_column[columns[frame, k]]
             row[letter] = min(row[letter], column_costs[frame, k])
-        gap_cost, pause_cost = min(row[SILENT], costs.gap), min(row[SILENT], costs.pause) + costs.stretch
+        gap_cost, pause_cost = (
+            min(row[SILENT], costs.gap),
+            min(row[SILENT], costs.pause) + costs.silence * voiceless[frame],
+        )
         bottom = gaps[low[frame]]
         base = cell - bottom
         # Downwards, so that each state still sees the last frame's scores below it.
@@ -101,10 +104,10 @@ def _backward(path, steps, cell: int, first: int, last: int, state: int, gaps, b
 
 
 def _best_path(
-    emissions: Emissions, letter_of_column: np.ndarray, states: np.ndarray, gaps: np.ndarray, times: np.ndarray,
+    heard: tuple[np.ndarray, ...], letter_of_column: np.ndarray, states: np.ndarray, gaps: np.ndarray, times: np.ndarray,
     band: Band, costs: Costs,
 ) -> np.ndarray:  # fmt: skip
-    frames = len(emissions.columns)
+    frames = len(heard[0])
     # Each frame also covers the lines that left the band just before it, so no path is stranded below.
     low, high = np.concatenate([[0], band.low[:-1]]).astype(np.int64), band.high.astype(np.int64)
     high[-1] = len(gaps) - 1
@@ -115,7 +118,6 @@ def _best_path(
     scores[gaps[: high[0] + 1]] = costs.skip * gaps[: high[0] + 1] / 2
 
     def run(first: int, last: int) -> None:
-        heard = emissions.columns, emissions.costs
         _forward(scores, steps, first, last, heard, letter_of_column, states, gaps, times, (low, high), costs)
 
     blocks = []
@@ -140,10 +142,12 @@ def align_lines(
     costs: Costs,
     band: Band | None = None,
     times: np.ndarray | None = None,
+    voiceless: np.ndarray | None = None,
 ) -> list[LetterFrames | None]:
     """Place each line's letters, or give None for a line that is better skipped. No line may be empty.
 
     `times` holds, for each line, the first frame at which it is expected and the frame after the last.
+    `voiceless` is true of each frame that has no voice in it.
     """
     frames = len(emissions.columns)
     if not frames or not lines:
@@ -153,7 +157,8 @@ def align_lines(
     states[1::2] = np.concatenate(lines)
     band = band or Band(np.zeros(frames, np.int64), np.full(frames, len(lines)))
     times = np.tile([0.0, frames], (len(lines), 1)) if times is None else times
-    path = _best_path(emissions, letter_of_column, states, gaps, times, band, Costs(*map(float, costs)))
+    heard = emissions.columns, emissions.costs, np.zeros(frames, bool) if voiceless is None else voiceless
+    path = _best_path(heard, letter_of_column, states, gaps, times, band, Costs(*map(float, costs)))
     placed: list[LetterFrames | None] = []
     for gap, next_gap in pairwise(gaps):
         letters = np.arange(gap + 1, next_gap, 2)

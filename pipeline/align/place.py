@@ -14,15 +14,15 @@ from owsmith.pipeline.align.edges import Edges, find_edges
 from owsmith.pipeline.align.emissions import Emissions, Greedy
 from owsmith.pipeline.align.lattice import Costs, LetterFrames, align_lines
 from owsmith.pipeline.align.script import Script, fit_script
-from owsmith.pipeline.align.voice import Voice
+from owsmith.pipeline.align.voice import SOME_VOICE, Voice
 from owsmith.pipeline.text.lines import CaptionLine
 from owsmith.schemas.evidence import Line, Placement, Word
 from owsmith.schemas.records import Span
 from owsmith.schemas.units import SAMPLE_RATE, Seconds
 
-NATIVE_COSTS = Costs(floor=8, pause=8, gap=3, skip=1.5, stretch=0.02, off_time=1)
+NATIVE_COSTS = Costs(floor=8, pause=8, gap=3, skip=1.5, silence=0.02, off_time=1)
 # The model mishears most letters of a language that it does not know, so it is believed less and the clock more.
-FOREIGN_COSTS = Costs(floor=5, pause=2, gap=2, skip=5, stretch=0.02, off_time=4)
+FOREIGN_COSTS = Costs(floor=5, pause=2.3, gap=2, skip=4, silence=0.4, off_time=4)
 
 _CUE_TOLERANCE: Seconds = 0.5
 _SURELY_PLACED = 0.5  # character error up to which a line may set the clock, where the model knows the language
@@ -37,6 +37,7 @@ class Alignment(NamedTuple):
 @dataclass(frozen=True)
 class _Aligner:
     emissions: Emissions
+    voiceless: np.ndarray
     greedy: Greedy
     alphabet: Alphabet
     symbols: list[str]
@@ -53,7 +54,7 @@ class _Aligner:
             times = (expected[wordy] + (-_CUE_TOLERANCE, _CUE_TOLERANCE)) / self.frame
             times = np.where(np.isfinite(times), times, (0, frames))
             costs = NATIVE_COSTS if self.native else FOREIGN_COSTS
-            found = align_lines(self.emissions, self.alphabet.of_column, lines, costs, band, times)
+            found = align_lines(self.emissions, self.alphabet.of_column, lines, costs, band, times, self.voiceless)
             for index, letters in zip(wordy, found, strict=True):
                 placed[index] = letters
         return placed
@@ -113,7 +114,8 @@ def place_lines(
     """Align twice. The first pass goes by sound alone; it sets the captions' clock and settles how numbers are read."""
     alphabet, frame = Alphabet(model.symbols), model.frame_samples / SAMPLE_RATE
     greedy = Greedy.of(emissions, model.blank, alphabet.of_column)
-    aligner = _Aligner(emissions, greedy, alphabet, model.symbols, frame, native)
+    voiceless = voice.near(np.arange(len(emissions.columns)) * frame) < SOME_VOICE
+    aligner = _Aligner(emissions, voiceless, greedy, alphabet, model.symbols, frame, native)
     duration, unknown = len(emissions.columns) * frame, (np.nan, np.nan)
     cues = np.array([line.cue or unknown for line in lines], float)
 
@@ -124,8 +126,10 @@ def place_lines(
         for script, letters in zip(scripts, rough, strict=True)
     ]
     offsets = fit_clock(cues, np.array(sure))
-    # With no better guide, a model that is half deaf to the language does well to take the captions at their word.
-    expected = cues + (offsets if native else np.nan_to_num(offsets))[:, None]
+    if not native:  # a model that is half deaf to the language needs a clock, even a doubtful one
+        known = np.flatnonzero(np.isfinite(offsets))
+        offsets = np.interp(np.arange(len(cues)), known, offsets[known]) if len(known) else np.zeros(len(cues))
+    expected = cues + offsets[:, None]
     nearby = _surroundings([aligner.core(letters) if letters else None for letters in rough], duration)
     scripts = [
         fit_script(line, script, aligner.heard(span), language, alphabet)

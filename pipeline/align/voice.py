@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from owsmith.models.vad import CONTEXT_SAMPLES, FRAME_SAMPLES, VoiceDetector
 from owsmith.pipeline.audio import Audio
@@ -11,6 +12,7 @@ from owsmith.schemas.units import SAMPLE_RATE, Seconds
 
 FRAME: Seconds = FRAME_SAMPLES / SAMPLE_RATE
 VOICED = 0.5
+SOME_VOICE = 0.35
 _BLOCK_FRAMES = 512
 _FULL_LEVEL = 0.1  # the detector misses quiet speech, so each block is brought up to this
 
@@ -38,6 +40,11 @@ class Voice:
             speech.append(probabilities)
             level.append(10 * np.log10(power))
         return cls(np.concatenate(speech), np.concatenate(level))
+
+    def near(self, times: np.ndarray) -> np.ndarray:
+        """The highest probability of speech round each time. The detector is a little late, so it looks ahead."""
+        highest = sliding_window_view(np.pad(self.speech, (2, 5)), 7).max(axis=1)
+        return highest[(times / FRAME).astype(int)]
 
     def frames(self, span: Span) -> slice:
         return slice(max(round(span.start / FRAME), 0), max(round(span.end / FRAME), 0))

@@ -44,7 +44,9 @@ def labelled(file: CorpusFile, split: str, language: str) -> CorpusFile:
     return replace(file, split=split, language=language)
 
 
-def write_parquet(folder: str, path: str, kind: str, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> CorpusFile:
+def write_parquet(
+    folder: str, path: str, kind: str, schema: pa.Schema, batches: Iterable[pa.RecordBatch]
+) -> CorpusFile:
     def write(file: BinaryIO) -> int:
         # Encoded audio does not compress, and its smallest and largest value are of no use to anyone.
         plain = [name for name in schema.names if name != "audio"]

@@ -27,7 +27,13 @@ Totals = Counter[tuple[str, ...]]
 
 _ROWS_A_PART = 200_000
 _LENGTH_TOLERANCE: Seconds = 2.0  # metadata rounds, and a video may run a little past its sound
-_BLAMES_SPEECH = (Reason.MISMATCH, Reason.WRONG_LANGUAGE, Reason.UNVERIFIABLE, Reason.UNWANTED_LANGUAGE, Reason.AUTOMATIC_CAPTIONS)
+_BLAMES_SPEECH = (
+    Reason.MISMATCH,
+    Reason.WRONG_LANGUAGE,
+    Reason.UNVERIFIABLE,
+    Reason.UNWANTED_LANGUAGE,
+    Reason.AUTOMATIC_CAPTIONS,
+)
 
 
 def _uncaptioned(selection: Selection, evidence: Evidence) -> Iterator[tuple[Span, str]]:
@@ -75,7 +81,9 @@ def _fault(selection: Selection, evidence: Evidence, spent: Counter[str]) -> Fau
         return None
     reasons = Counter(reason for reason in selection.reasons if reason and reason != Reason.NO_WORDS)
     reason, count = reasons.most_common(1)[0] if reasons else (Reason.NO_WORDS, len(selection.reasons))
-    copied = f", as in {Counter(selection.duplicate_of.values()).most_common(1)[0][0]}" if reason == Reason.DUPLICATE else ""
+    copied = (
+        f", as in {Counter(selection.duplicate_of.values()).most_common(1)[0][0]}" if reason == Reason.DUPLICATE else ""
+    )
     return Fault(reason, f"{count} of {len(selection.reasons)} lines{copied}")
 
 
@@ -86,7 +94,9 @@ def _recording_row(recording: Recording, fault: Fault | None, spent: Counter[str
         "file": recording.name,
         "duration": spent.total() / 1000,
         "kept_seconds": spent[KEPT] / 1000,
-        "dropped": [{"reason": name, "seconds": ms / 1000} for name, ms in sorted(spent.items()) if name != KEPT and ms],
+        "dropped": [
+            {"reason": name, "seconds": ms / 1000} for name, ms in sorted(spent.items()) if name != KEPT and ms
+        ],
         "reason": fault and str(fault.reason),
         "detail": fault and fault.detail,
         "license": recording.license,
@@ -131,12 +141,21 @@ def _entry(selection: Selection, settings: PackSettings, totals: Totals) -> tupl
         selection = selection.dropping(unpacked)
         spent, lines = account(selection, evidence, windows), list(_line_rows(selection, evidence, windows))
         row = _recording_row(recording, _fault(selection, evidence, spent), spent) | asdict(evidence.signs)
-        row |= {name: getattr(evidence, name) for name in RECORDING_SCHEMA.names if name.startswith(("language", "track"))}
+        row |= {
+            name: getattr(evidence, name) for name in RECORDING_SCHEMA.names if name.startswith(("language", "track"))
+        }
         row |= {"split": selection.split if windows else None, "label_source": label_source(evidence)}
         for window in windows:
-            length, language = round(1000 * (window.span.end - window.span.start)), evidence.lines[window.lines[0]].language
-            totals.update({("windows",): 1, ("kept", language, selection.split): length, ("license", recording.license): length})
-    totals.update({("recordings",): 1, ("fault", row["reason"] or ""): 1} | {("reason", name): ms for name, ms in spent.items()})
+            length, language = (
+                round(1000 * (window.span.end - window.span.start)),
+                evidence.lines[window.lines[0]].language,
+            )
+            totals.update(
+                {("windows",): 1, ("kept", language, selection.split): length, ("license", recording.license): length}
+            )
+    totals.update(
+        {("recordings",): 1, ("fault", row["reason"] or ""): 1} | {("reason", name): ms for name, ms in spent.items()}
+    )
     return row, lines
 
 

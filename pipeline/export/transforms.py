@@ -73,5 +73,8 @@ class WriteCorpus(beam.PTransform):
             ledger
             | beam.Values()
             | "Totals" >> beam.CombineGlobally(add_up)
-            | "Publish" >> beam.Map(lambda totals, each: folder.publish(each, Totals(totals), recipe), AsIter(files | beam.Flatten()))
+            | "Publish"
+            >> beam.Map(
+                lambda totals, each: folder.publish(each, Totals(totals), recipe), AsIter(files | beam.Flatten())
+            )
         )

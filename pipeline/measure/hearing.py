@@ -20,8 +20,11 @@ _SAMPLE: Seconds = 10.0
 _FEWEST_SAMPLES, _MOST_SAMPLES = 2, 8
 _SURE = 0.9
 _SWITCH_LETTERS = 15  # fastText only guesses at fewer
-_DOUBTFUL_GAIN = 1.5  # below this the small model's right and wrong lines overlap
-_SETTLED_ERROR = 0.1
+_RARITY_ALLOWANCE = 0.4
+_USUAL_SURPRISE = 2.0
+# Past these, the small model's right and wrong lines overlap.
+_DOUBTFUL_GAIN = 1.5
+_DOUBTFUL_DISPUTE = 1.7
 
 
 def hear_language(audio: Audio, voice: Voice, witness: Witness) -> dict[str, float]:
@@ -53,8 +56,11 @@ def _testimony(witness: Witness, hearing: Hearing, text: str, language: str) -> 
     if not witness.knows(language):
         return None
     given_audio, given_silence = witness.token_scores(hearing, text, language)
-    figures = (given_audio - given_silence)[:-1].mean(), given_audio[:-1].min(), given_audio[-1]
-    return Testimony(*(round(float(figure), 3) for figure in figures))
+    # A mean hides a wrong or a missing word. So sum the surprises beyond what is usual, with allowance for words
+    # that are rare in any case, such as names.
+    surprise = np.maximum(_RARITY_ALLOWANCE * given_silence - given_audio - _USUAL_SURPRISE, 0)
+    gain, dispute = (given_audio - given_silence)[:-1].mean(), surprise.sum() / np.sqrt(len(surprise))
+    return Testimony(round(float(gain), 3), round(float(dispute), 3))
 
 
 def _examine(line: Line, audio: Audio, models: Models) -> Line:
@@ -66,8 +72,8 @@ def _examine(line: Line, audio: Audio, models: Models) -> Line:
     language = _line_language(line, read, hearing.languages)
     testimony = _testimony(models.witness(), hearing, line.text, language)
     placement = replace(placement, native=placement.native and language == line.language)
-    settled = placement.native and placement.char_error <= _SETTLED_ERROR
-    if testimony and testimony.gain < _DOUBTFUL_GAIN and not settled and (second := models.second_witness()):
+    doubtful = testimony and (testimony.gain < _DOUBTFUL_GAIN or testimony.dispute > _DOUBTFUL_DISPUTE)
+    if doubtful and not placement.is_plain and (second := models.second_witness()):
         hearing = second.hear(clip)
         testimony = _testimony(second, hearing, line.text, language) or testimony
     return replace(

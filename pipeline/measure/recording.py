@@ -40,7 +40,9 @@ def measure_recording(recording: Recording, settings: MeasureSettings) -> Eviden
         else:
             model = models.aligner(language)
             emissions = listen(audio, voice, model)
-            lines, uncaptioned = place_lines(track.lines, language, emissions, voice, model, models.aligner_knows(language))
+            lines, uncaptioned = place_lines(
+                track.lines, language, emissions, voice, model, models.aligner_knows(language)
+            )
             lines = examine_lines(lines, audio, models)
     return Evidence(
         duration=audio.duration,

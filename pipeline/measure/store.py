@@ -44,6 +44,10 @@ def _read(path: str) -> Evidence | Fault | None:
         return None
 
 
+def write_evidence(path: str, found: Evidence | Fault) -> None:
+    storage.write_bytes(path, gzip.compress(_STORED.dump_json(found), compresslevel=6, mtime=0))
+
+
 def _digest(path: str) -> str | None:
     try:
         with storage.open_to_read(path) as file:
@@ -95,7 +99,7 @@ class EvidenceStore:
             except (av.FFmpegError, ValueError, LookupError, ArithmeticError, FileNotFoundError) as error:
                 # These come of odd input; a full disk or a lost GPU stops the job. Not stored, so it is tried again.
                 return failed(recording, f"{type(error).__name__}: {error!s:.300}")
-            storage.write_bytes(path, gzip.compress(_STORED.dump_json(found), compresslevel=6, mtime=0))
+            write_evidence(path, found)
         if isinstance(found, Fault):
             return Measured(replace(recording, fault=found))
         return Measured(replace(recording, duration=found.duration), path)

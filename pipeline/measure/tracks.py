@@ -30,7 +30,9 @@ class Candidate:
         by_eye, by_ear = likeliest(self.read), likeliest(heard)
         if self.tagged == UNDETERMINED:
             # The few words of a short clip mislead fastText more often than its sound misleads Whisper.
-            both = {language: (self.read.get(language, 0) + 0.02) * (heard.get(language, 0) + 0.02) for language in heard}
+            both = {
+                language: (self.read.get(language, 0) + 0.02) * (heard.get(language, 0) + 0.02) for language in heard
+            }
             return by_eye if self.read.get(by_eye, 0) > 0.8 or not both else likeliest(both)
         if {by_eye, by_ear} & near_twins(self.tagged):
             return self.tagged
@@ -76,5 +78,9 @@ def choose_track(candidates: list[Candidate], heard: dict[str, float], stated: s
     best = max(map(fit, candidates))
     return max(
         (candidate for candidate in candidates if fit(candidate) >= _CONFIDENT * best),
-        key=lambda each: (not each.automatic, any(line.cue for line in each.lines), sum(len(x.text) for x in each.lines)),
+        key=lambda each: (
+            not each.automatic,
+            any(line.cue for line in each.lines),
+            sum(len(x.text) for x in each.lines),
+        ),
     )

@@ -109,7 +109,11 @@ def votes(members: Iterable[Member], max_readings: int) -> Iterator[tuple[tuple[
             if leaders[rank] < member:
                 yield (member.recording_id, leaders[rank].recording_id), _COPY_VOTE
         if len(readings) == max_readings and member.recording_id not in readings:
-            yield from (((member.recording_id, rival), _READING_VOTE) for rival, rank in readings.items() if leaders[rank] < member)
+            yield from (
+                ((member.recording_id, rival), _READING_VOTE)
+                for rival, rank in readings.items()
+                if leaders[rank] < member
+            )
 
 
 def _shared_runs(own: _Speech, rival: _Speech) -> Iterator[tuple[slice, slice]]:
@@ -179,4 +183,6 @@ def drop_duplicates(contest: tuple[Selection, list[Selection]], max_readings: in
         duplicate_of = dict.fromkeys(copied, rival.id) | duplicate_of
         readings.update(read)
     repeated = {line: Reason.REPEATED_TEXT for line, count in readings.items() if count >= max_readings}
-    return replace(selection.dropping(repeated | dict.fromkeys(duplicate_of, Reason.DUPLICATE)), duplicate_of=duplicate_of)
+    return replace(
+        selection.dropping(repeated | dict.fromkeys(duplicate_of, Reason.DUPLICATE)), duplicate_of=duplicate_of
+    )

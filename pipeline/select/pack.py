@@ -1,5 +1,6 @@
 """Group a recording's kept lines into windows of at most 30 s."""
 
+import math
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -10,6 +11,8 @@ from owsmith.schemas.recipe import PackSettings
 from owsmith.schemas.records import Span
 from owsmith.schemas.units import WINDOW_SECONDS, Seconds
 
+_FASTEST_LETTERS = 20  # a second
+_TOUCHING: Seconds = 0.45  # the pause that two lines' padding can hide
 _GOOD_PAUSE: Seconds = 0.3
 # In windows: a cut where there is no pause is worth most of one more window to avoid, and a lost second many.
 _TIGHT_CUT_COST = 0.6
@@ -39,20 +42,24 @@ def fill_windows(spans: dict[int, Span]) -> list[list[int]]:
 
 
 def _runs(evidence: Evidence, reasons: Sequence[Reason | None]) -> Iterator[dict[int, Placement]]:
-    """Kept lines in one language, with no rejected line and no other speech between them."""
-    breaks = sorted((start + end) / 2 for start, end in (*evidence.uncaptioned, *evidence.damaged))
+    """Kept lines in one language, with no speech between them but their own."""
+    breaks = sorted(sum(span) / 2 for span in (*evidence.uncaptioned, *evidence.damaged))
     run: dict[int, Placement] = {}
-    group = None
+    group, room = None, math.inf
     for index, (line, reason) in enumerate(zip(evidence.lines, reasons, strict=True)):
-        if reason == Reason.NO_WORDS:
-            continue
-        placement = None if reason else line.placement
-        before, group = group, placement and (line.language, bisect_right(breaks, sum(placement.span) / 2))
-        if run and group != before:
-            yield run
-            run = {}
-        if placement:
-            run[index] = placement
+        if reason == Reason.NOT_SPOKEN:
+            # Faint speech can escape both detectors, so only a pause too short to hold the line proves it unspoken.
+            room = min(room, sum(map(str.isalnum, line.text)) / _FASTEST_LETTERS - _TOUCHING)
+        elif reason != Reason.NO_WORDS:
+            placement = None if reason else line.placement
+            before, group = group, placement and (line.language, bisect_right(breaks, sum(placement.span) / 2))
+            if run and (
+                not placement or group != before or placement.span.start - run[next(reversed(run))].span.end > room
+            ):
+                yield run
+                run = {}
+            if placement:
+                run[index], room = placement, math.inf
     if run:
         yield run
 

@@ -84,7 +84,9 @@ class Deduplicate(_RecipeStep):
             | "Likely pairs" >> beam.Filter(lambda counted: counted[1] >= dedup.VOTES_NEEDED)
             | "By rival" >> beam.MapTuple(lambda pair, count: (pair[1], (pair[0], count)))
         )
-        rivals = {"own": by_id, "losers": losers} | "Join rivals" >> beam.CoGroupByKey() | beam.FlatMapTuple(_with_rival)
+        rivals = (
+            {"own": by_id, "losers": losers} | "Join rivals" >> beam.CoGroupByKey() | beam.FlatMapTuple(_with_rival)
+        )
         return (
             {"own": by_id, "rivals": rivals}
             | "Join losers" >> beam.CoGroupByKey()
@@ -115,7 +117,8 @@ class AssignSplits(_RecipeStep):
             | "By channel" >> beam.Map(lambda s: (s.channel_id, {s.language: round(s.seconds) or 1}))
             | "Channel sizes" >> beam.CombinePerKey(add_up)
             | beam.MapTuple(_main_language)
-            | "As surveys" >> beam.MapTuple(lambda language, channel: (language, splits.Survey([channel], channel.seconds)))
+            | "As surveys"
+            >> beam.MapTuple(lambda language, channel: (language, splits.Survey([channel], channel.seconds)))
             | "Survey languages" >> beam.CombinePerKey(splits.merge_surveys)
             | "Hold out" >> beam.FlatMapTuple(lambda _, survey: splits.hold_out(survey, settings).items())
         )

@@ -12,8 +12,7 @@ from owsmith.pipeline.captions.read import CAPTION_SUFFIXES
 from owsmith.schemas.languages import to_iso639_3, to_short_code
 
 MEDIA_SUFFIXES = frozenset(
-    ".3gp .aac .ac3 .aif .aiff .amr .au .avi .caf .flac .flv .m2ts .m4a .m4b .m4v .mka .mkv .mov .mp2 .mp3 .mp4 .mpeg "
-    ".mpg .mts .oga .ogg .ogv .opus .sph .ts .w64 .wav .weba .webm .wma .wmv .wv".split()
+    [".3gp", ".aac", ".ac3", ".aif", ".aiff", ".amr", ".au", ".avi", ".caf", ".flac", ".flv", ".m2ts", ".m4a", ".m4b", ".m4v", ".mka", ".mkv", ".mov", ".mp2", ".mp3", ".mp4", ".mpeg", ".mpg", ".mts", ".oga", ".ogg", ".ogv", ".opus", ".sph", ".ts", ".w64", ".wav", ".weba", ".webm", ".wma", ".wmv", ".wv"]
 )
 _METADATA_SUFFIX = ".info.json"
 _UNFINISHED = re.compile(r"(\.part(-Frag\d+)?)+$|\.ytdl$", re.I)
@@ -109,4 +108,6 @@ def find_files(path: str) -> Iterator[FileGroup]:
             yield from group_files(path, folder, names)
     else:
         folder, name = posixpath.split(path)
-        yield from (group for group in group_files(folder, folder, storage.list_folder(folder)[1]) if group.media == name)
+        yield from (
+            group for group in group_files(folder, folder, storage.list_folder(folder)[1]) if group.media == name
+        )

@@ -41,7 +41,12 @@ def _cells(content: str, name: str) -> list[str]:
     if name.endswith(".tsv"):
         return re.split(r"[\t\r\n]+", content)
     delimiter = max(",;\t|", key=content.partition("\n")[0].count)
-    return [cell for row in csv.reader(io.StringIO(content), delimiter=delimiter) for cell in row if " " in cell or not cell.isascii()]
+    return [
+        cell
+        for row in csv.reader(io.StringIO(content), delimiter=delimiter)
+        for cell in row
+        if " " in cell or not cell.isascii()
+    ]
 
 
 def _sentences(path: str) -> list[str]:

@@ -10,7 +10,9 @@ from owsmith.pipeline.text.words import join_texts
 
 _RUBY = regex.compile(r"<(rt|rp)>[^<]{0,200}(?:</\1>)?", regex.I)
 _BREAK = regex.compile(r"<br\s*/?>|\\[Nn](?!\p{Ll})|\[br\]", regex.I)
-_TAG = regex.compile(r"</?[A-Za-z][\w.:-]{0,60}(?:\s[^<>]{0,300})?/?>|<\d[\d:.]{3,20}>|<\|[^<>]{0,40}\|>|\{[^{}]{0,300}\}")
+_TAG = regex.compile(
+    r"</?[A-Za-z][\w.:-]{0,60}(?:\s[^<>]{0,300})?/?>|<\d[\d:.]{3,20}>|<\|[^<>]{0,40}\|>|\{[^{}]{0,300}\}"
+)
 _SOUND = regex.compile(r"\[[^\[\]]{0,300}\]|【[^【】]{0,300}】|(?<!\S)\*+[^*\n]{1,60}\*+(?!\S)")
 _PARENTHESES = regex.compile(r"\([^()]{0,300}\)|（[^（）]{0,300}）")
 # Joiners are kept: Persian and the Indic scripts spell with them.

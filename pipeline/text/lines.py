@@ -8,7 +8,10 @@ from owsmith.pipeline.text.clean import clean_text
 from owsmith.pipeline.text.words import CJK
 from owsmith.schemas.records import Cue, Span
 
-_MAX_LINE_LENGTH = 160  # about ten seconds of speech: a paragraph must fit windows, and one slip must not cost all of it
+# A paragraph must fit into windows, and one slip in it must not cost it all. A long sentence is left whole.
+_PARAGRAPH_LENGTH = 250
+_PARAGRAPH_SECONDS = 25.0
+_PIECE_LENGTH = 160  # about ten seconds of speech
 _CJK_LENGTH = 3  # a Chinese character takes about as long to say as three letters
 _BREAKS = [
     regex.compile(pattern)
@@ -49,7 +52,9 @@ def _split(text: str, limit: int) -> list[str]:
 def _lines_of(cue: Cue) -> list[CaptionLine]:
     text, fuller = clean_text(cue.text)
     dense = len(regex.findall(f"[{CJK}]", text[:100])) > len(text[:100]) / 2
-    pieces = _split(text, _MAX_LINE_LENGTH // _CJK_LENGTH if dense else _MAX_LINE_LENGTH)
+    scale = _CJK_LENGTH if dense else 1
+    is_long = len(text) * scale > _PARAGRAPH_LENGTH or (cue.span and cue.span.end - cue.span.start > _PARAGRAPH_SECONDS)
+    pieces = _split(text, _PIECE_LENGTH // scale) if is_long else [text]
     if len(pieces) == 1:
         return [CaptionLine(cue.text, text, fuller, cue.span)]
     lines, done, total = [], 0, sum(map(len, pieces))

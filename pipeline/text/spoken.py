@@ -59,7 +59,9 @@ def _chinese(number: int) -> str:
         if number >= size:
             count, rest = divmod(number, size)
             zero = "零" if 0 < rest < size // 10 else ""
-            return ("" if size == 10 and count == 1 else _chinese(count)) + name + zero + (_chinese(rest) if rest else "")
+            return (
+                ("" if size == 10 and count == 1 else _chinese(count)) + name + zero + (_chinese(rest) if rest else "")
+            )
     return "零一二三四五六七八九"[number]
 
 
@@ -115,7 +117,11 @@ def _word(word: str, language: str, shouted: bool) -> list[str]:
     if language != "eng":
         return [lower]
     if word.isupper() and word.isascii() and 2 <= len(word) <= 5 and not shouted:
-        return [lower, " ".join(_ENGLISH_LETTERS.get(letter, "") for letter in lower), *_ENGLISH_SHORT_FORMS.get(lower, ())]
+        return [
+            lower,
+            " ".join(_ENGLISH_LETTERS.get(letter, "") for letter in lower),
+            *_ENGLISH_SHORT_FORMS.get(lower, ()),
+        ]
     return [*_ENGLISH_SHORT_FORMS.get(lower, ()), lower]
 
 

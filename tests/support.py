@@ -1,0 +1,95 @@
+"""Inputs and readers that several test files need."""
+
+import random
+from pathlib import Path
+
+import av
+import numpy as np
+import pyarrow.parquet as pq
+
+from owsmith.pipeline.audio import decode
+from owsmith.pipeline.measure.store import Measured, write_evidence
+from owsmith.pipeline.select.judge import judge
+from owsmith.schemas import evidence as records
+from owsmith.schemas.recipe import load_recipe
+from owsmith.schemas.records import Recording, Span
+
+
+def rows(folder):
+    return [row for file in sorted(Path(folder).rglob("*.parquet")) for row in pq.read_table(file).to_pylist()]
+
+
+def ledger(corpus):
+    return {row["recording_id"]: row for row in rows(corpus / "ledger/recordings")}
+
+
+def dropped(row):
+    return {part["reason"]: part["seconds"] for part in row["dropped"]}
+
+
+def sample_file(sample, identifier, suffix):
+    return next(file for file in sample.iterdir() if f"[{identifier}]" in file.name and file.name.endswith(suffix))
+
+
+def load_audio(path):
+    with decode(str(path)) as audio:
+        return audio.samples(0, audio.length)
+
+
+def save_audio(path, samples, codec="pcm_s16le", rate=16_000, layout="mono"):
+    with av.open(str(path), "w") as file:
+        stream = file.add_stream(codec, rate=rate, layout=layout)
+        frame = av.AudioFrame.from_ndarray(np.asarray(samples, np.float32)[None], format="flt", layout="mono")
+        frame.sample_rate, frame.pts = 16_000, 0
+        file.mux(stream.encode(frame) + stream.encode(None))
+    return path
+
+
+def save_silent_film(path):
+    with av.open(str(path), "w") as file:
+        stream = file.add_stream("mpeg4", rate=5, width=16, height=16)
+        for _ in range(10):
+            file.mux(stream.encode(av.VideoFrame.from_ndarray(np.zeros((16, 16, 3), np.uint8), format="rgb24")))
+        file.mux(stream.encode(None))
+    return path
+
+
+def made_up_text(seed, lines, words=9):
+    rng = random.Random(seed)
+    return [" ".join("".join(rng.choices("abcdefghijklmnop", k=5)) for _ in range(words)) for _ in range(lines)]
+
+
+def spoken(texts, voice=0, start=0.0, jitter=0.0, language="eng", **figures):
+    """Lines as if measured. Each word's length depends on the word and the voice, so equal voices keep step."""
+    noise, lines, at = random.Random(start), [], start
+    for text in texts:
+        words = []
+        for word in text.split() if " " in text else text:
+            length = random.Random(f"{voice}{word}").uniform(0.15, 0.5)
+            shift = noise.uniform(-jitter, jitter)
+            words.append(records.Word(word, at + 0.1 + shift, at + 0.05 + length + shift))
+            at += length
+        span = Span(round(words[0].start - 0.05, 3), round(words[-1].end + 0.05, 3))
+        letters = len(text.replace(" ", ""))
+        placement = records.Placement(span, tuple(words), **{"letters": letters, "letters_heard": letters} | figures)
+        sure = records.Guess(language, 1.0, 1.0)
+        lines.append(records.Line(text, text, span, placement, language, sure, sure, records.Testimony(4.0, 0.0)))
+        at += 0.3
+    return lines
+
+
+def evidence_of(lines, **fields):
+    end = max((line.placement.span.end for line in lines if line.placement), default=0.0)
+    languages = dict.fromkeys(("language", "language_tagged", "language_read", "language_heard"), lines[0].language)
+    defaults = {"duration": end + 1, "track": "track.vtt", "automatic": False, "lines": tuple(lines)}
+    return records.Evidence(**defaults | languages | fields)
+
+
+def measured(folder, name, lines, channel=None, **fields):
+    path = str(folder / f"{name}.json.gz")
+    write_evidence(path, evidence_of(lines, **fields))
+    return Measured(Recording(name, f"{name}.wav", f"{name}.wav", channel_id=channel or name), path)
+
+
+def selected(folder, name, lines, **fields):
+    return judge(measured(folder, name, lines, **fields), load_recipe().filter)

@@ -1,0 +1,193 @@
+"""Dedup, exclusion and splits, through their Beam transforms, on made-up evidence."""
+
+import json
+import pickle
+import random
+import uuid
+from collections import Counter
+
+import apache_beam as beam
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+from hypothesis import given
+from hypothesis import strategies as st
+from support import made_up_text, measured, selected, spoken
+
+import owsmith
+from owsmith import Reason, UserError
+from owsmith.pipeline.select import overlap, splits
+
+
+def select(folder, recordings, *steps):
+    def keep(selection):
+        (folder / f"{uuid.uuid4()}.result").write_bytes(pickle.dumps(selection))
+
+    with beam.Pipeline(FnApiRunner()) as pipeline:
+        selections = pipeline | beam.Create(recordings)
+        for step in steps:
+            selections |= step
+        _ = selections | beam.Map(keep)
+    return {each.id: each for each in (pickle.loads(file.read_bytes()) for file in folder.glob("*.result"))}
+
+
+def lines_for(selection, reason):
+    return [index for index, each in enumerate(selection.reasons) if each == reason]
+
+
+@pytest.fixture(scope="module")
+def deduplicated(tmp_path_factory, recipe):
+    folder = tmp_path_factory.mktemp("dedup")
+    talk, intro, poem, jingle = made_up_text(1, 30), made_up_text(2, 2), made_up_text(3, 6), made_up_text(4, 2)
+    words = " ".join(talk).split()
+    chinese = ["".join(random.Random(n).choices("天地人你我他山水火木金土日月星风雨云花草", k=18)) for n in range(8)]
+    recordings = {
+        "original": spoken(talk),
+        "noisy copy": spoken(talk, start=7.3, jitter=0.02, char_error=0.1),
+        "excerpt": spoken(made_up_text(5, 3) + talk[10:15], jitter=0.02),
+        "other voice": spoken(talk, voice=1, char_error=0.05),
+        "other line breaks": [line for n in range(0, 270, 9) for line in respaced(spoken(talk)[n // 9])],
+        "unrelated": spoken(made_up_text(6, 30)),
+        "twice over": spoken(jingle + made_up_text(7, 5) + jingle),
+        "chinese": spoken(chinese, language="zho"),
+        "chinese excerpt": spoken(chinese[3:6], language="zho", jitter=0.02),
+        **{f"episode {n}": spoken(intro + made_up_text(10 + n, 9 - n), jitter=0.02, start=n) for n in range(4)},
+        **{f"reading {n}": spoken(poem, voice=10 + n) for n in range(5)},
+    }
+    assert len(words) == 270
+    settings = recipe.changed(dedup={"max_readings": 3})
+    inputs = [measured(folder, name, lines) for name, lines in recordings.items()]
+    return select(folder, inputs, owsmith.FilterLines(settings), owsmith.Deduplicate(settings))
+
+
+def respaced(line):
+    from dataclasses import replace
+
+    halves = line.placement.words[:4], line.placement.words[4:]
+    spans = [line.placement.span._replace(start=half[0].start, end=half[-1].end) for half in halves]
+    return [
+        replace(line, placement=replace(line.placement, span=span, words=half))
+        for span, half in zip(spans, halves, strict=True)
+    ]
+
+
+def test_the_best_copy_stays_whole(deduplicated):
+    assert set(deduplicated["original"].reasons) == {None}
+    for name in ("noisy copy", "other line breaks"):
+        assert set(deduplicated[name].reasons) == {Reason.DUPLICATE}
+        assert set(deduplicated[name].duplicate_of.values()) == {"original"}
+
+
+def test_an_excerpt_loses_only_what_it_copied(deduplicated):
+    assert lines_for(deduplicated["excerpt"], Reason.DUPLICATE) == [3, 4, 5, 6, 7]
+    assert (deduplicated["chinese excerpt"].kept, len(deduplicated["chinese"].kept)) == ([], 8)
+
+
+def test_an_intro_stays_once(deduplicated):
+    assert [lines_for(deduplicated[f"episode {n}"], Reason.DUPLICATE) for n in range(4)] == [[], [0, 1], [0, 1], [0, 1]]
+    assert lines_for(deduplicated["twice over"], Reason.DUPLICATE) == [7, 8]
+
+
+def test_another_voice_is_no_duplicate_but_readings_are_capped(deduplicated):
+    assert set(deduplicated["other voice"].reasons) == set(deduplicated["unrelated"].reasons) == {None}
+    outcomes = Counter(frozenset(deduplicated[f"reading {n}"].reasons) for n in range(5))
+    assert outcomes == {frozenset([None]): 3, frozenset([Reason.REPEATED_TEXT]): 2}
+
+
+def test_the_quantile_is_taken_within_each_language(tmp_path, recipe):
+    def ladder(language, worst):
+        return [
+            spoken(made_up_text(n, 1), start=5 * n, language=language, char_error=worst * n / 19)[0] for n in range(20)
+        ]
+
+    inputs = [measured(tmp_path, "a", ladder("eng", 0.05)), measured(tmp_path, "b", ladder("deu", 0.15))]
+    found = select(tmp_path, inputs, owsmith.FilterLines(recipe.changed(filter={"score_quantile": 0.1})))
+    assert [lines_for(found[name], Reason.LOW_SCORE) for name in "ab"] == [[18, 19], [18, 19]]
+
+
+SENTENCES = ["MISTER LEE BOUGHT FORTY TWO APPLES AT THE CAFÉ NEAR HIS HOUSE", "WE SAILED BEFORE THE DAWN", "YES IT IS"]
+TEST_SETS = {
+    "test.txt": "\n".join(SENTENCES).encode(),
+    "notepad.TXT": "\r\n".join(SENTENCES).encode("utf-16"),
+    "text": "".join(f"84-121-000{n} {text}\n" for n, text in enumerate(SENTENCES)).encode(),
+    "test.jsonl": "".join(json.dumps({"id": 1, "text": text}) + "\r\n" for text in SENTENCES).encode("utf-8-sig"),
+    "cuts.json": json.dumps([{"supervisions": [{"text": text}]} for text in SENTENCES]).encode(),
+    "test.tsv": ("path\tsentence\n" + "".join(f'a.mp3\t"{text}\n' for text in SENTENCES)).encode(),
+    "excel.csv": ("My test set\r\nid;text\r\n" + "".join(f'1;"{text}"\r\n' for text in SENTENCES)).encode("cp1252"),
+    "test.srt": "".join(
+        f"1\n00:00:0{n},000 --> 00:00:09,000\n<i>{t}</i>\n\n" for n, t in enumerate(SENTENCES)
+    ).encode(),
+    "test.parquet": None,
+}
+
+
+@pytest.mark.parametrize("name", TEST_SETS)
+def test_a_test_sets_text_is_found_however_it_is_written(tmp_path, name):
+    (folder := tmp_path / "held").mkdir()
+    if TEST_SETS[name]:
+        (folder / name).write_bytes(TEST_SETS[name])
+    else:
+        pq.write_table(pa.table({"sentence": SENTENCES}), folder / name)
+    texts = [
+        "It began well.",
+        "Mr. Lee bought 42 apples",
+        "at the café near his house.",
+        "Yes, it is.",
+        "So we sailed before the dawn!",
+    ]
+    selection = selected(tmp_path, "a", spoken(texts))
+    for path in (folder, folder / name):
+        found = overlap.drop_overlap(selection, overlap.test_set_phrases(str(path), 8), 8, Reason.EXCLUDED)
+        assert lines_for(found, Reason.EXCLUDED) == [1, 2, 4]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"), [("absent.txt", None), ("a.jsonl", '{"words": "x"}'), ("a.jsonl", "{oops")]
+)
+def test_a_test_set_that_cannot_be_used_stops_the_job(tmp_path, recipe, name, content):
+    if content:
+        (tmp_path / name).write_text(content)
+    with pytest.raises(UserError, match=name):
+        owsmith.ExcludeTestSets(recipe, [tmp_path / name])
+
+
+def test_no_channel_and_no_text_is_in_two_splits(tmp_path, recipe):
+    slogan = made_up_text(99, 1)
+    inputs = [
+        measured(tmp_path, f"video {n}", spoken(made_up_text(n, 4) + slogan, voice=n), channel=f"channel {n // 2}")
+        for n in range(24)
+    ]
+    found = select(tmp_path, inputs, owsmith.FilterLines(recipe), owsmith.AssignSplits(recipe)).values()
+    assert len({(each.channel_id, each.split) for each in found}) == 12
+    assert {(each.split, each.reasons) for each in found} == {
+        ("test", (None,) * 5),
+        ("dev", (None,) * 4 + (Reason.HELD_OUT_TEXT,)),
+        ("train", (None,) * 4 + (Reason.HELD_OUT_TEXT,)),
+    }
+
+
+def hold_out(sizes, recipe):
+    channels = [splits.Channel(splits.channel_position(name), name, seconds) for name, seconds in sizes.items()]
+    return splits.hold_out(
+        splits.merge_surveys(splits.Survey([each], each.seconds) for each in channels), recipe.splits
+    )
+
+
+@given(st.dictionaries(st.text(min_size=1), st.integers(10, 100_000), max_size=80))
+def test_training_always_keeps_at_least_half(recipe, sizes):
+    held = hold_out(sizes, recipe)
+    for split in ("dev", "test"):
+        seconds = sum(sizes[name] for name in held if held[name] == split)
+        assert seconds <= min(sum(sizes.values()) / 4, 3600 * recipe.splits.max_hours)
+
+
+@pytest.mark.parametrize("channels", [3, 5, 20, 20_000])
+def test_any_corpus_of_three_channels_has_three_splits(recipe, channels):
+    assert set(hold_out({f"c{n}": 600 for n in range(channels)}, recipe).values()) == {"dev", "test"}
+
+
+def test_channels_stay_put_as_the_corpus_grows(recipe):
+    small, large = (hold_out({f"c{n}": 60 for n in range(count)}, recipe) for count in (200, 2000))
+    assert 10 < len(small) < 35
+    assert small == {name: split for name, split in large.items() if int(name[1:]) < 200}

@@ -1,0 +1,78 @@
+import os
+import signal
+import threading
+import time
+from pathlib import Path
+
+import apache_beam as beam
+import psutil
+import pytest
+
+from owsmith import UserError, open_pipeline
+from owsmith.pipeline.progress import describe_progress
+from owsmith.pipeline.runner import spread
+from owsmith.pipeline.workers import Pool, on_spare_cores
+
+
+def wait_for_the_rest(task):
+    """The long task ends only when all the others have, which they can only if none is queued behind it."""
+    folder, number = task
+    deadline = time.monotonic() + 60
+    while number == 0 and len(list(Path(folder).iterdir())) < 7 and time.monotonic() < deadline:
+        time.sleep(0.05)
+    (Path(folder) / f"{number}-{os.getpid()}").touch()
+
+
+def meet_on_two_threads(_):
+    barrier = threading.Barrier(2, timeout=60)
+    return on_spare_cores(lambda number: (barrier.wait(), number)[1], range(6))
+
+
+def die_on_three(number):
+    return os.kill(os.getpid(), signal.SIGKILL) if number == 3 else number
+
+
+def refuse(_):
+    raise UserError("No model.")
+
+
+def test_a_long_task_holds_up_no_other(tmp_path):
+    with open_pipeline(workers=2) as pipeline:
+        tasks = pipeline | beam.Create([(str(tmp_path), number) for number in range(8)])
+        _ = tasks | spread(wait_for_the_rest, seconds=lambda task: 100.0 if task[1] == 0 else 1.0)
+    workers = dict(file.name.split("-") for file in tmp_path.iterdir())
+    assert [number for number, worker in workers.items() if worker == workers["0"]] == ["0"]
+
+
+def test_a_lone_task_gets_the_idle_cores():
+    pool = Pool(2)
+    try:
+        assert pool.submit(meet_on_two_threads, None).result() == list(range(6))
+    finally:
+        pool.close()
+
+
+def test_a_task_that_kills_its_worker_costs_only_itself_and_no_port_is_opened(tmp_path):
+    def note(number):
+        family = [psutil.Process(), *psutil.Process().children(recursive=True)]
+        listening = [each for process in family for each in process.net_connections() if each.status == "LISTEN"]
+        (tmp_path / f"{number} {len(listening)}").touch()
+
+    with open_pipeline(workers=1) as pipeline:
+        _ = pipeline | beam.Create(range(5)) | spread(die_on_three, if_killed=lambda number: -number) | beam.Map(note)
+    assert sorted(file.name for file in tmp_path.iterdir()) == ["-3 0", "0 0", "1 0", "2 0", "4 0"]
+
+
+def test_workers_that_always_die_stop_the_job():
+    with pytest.raises(UserError, match="keep dying"), open_pipeline(workers=2) as pipeline:
+        _ = pipeline | beam.Create([3] * 20) | spread(die_on_three, if_killed=lambda number: number)
+
+
+def test_a_workers_message_reaches_the_user_as_it_was_written():
+    with pytest.raises(UserError) as caught, open_pipeline(workers=1) as pipeline:
+        _ = pipeline | beam.Create([1]) | spread(refuse)
+    assert str(caught.value) == "No model."
+
+
+def test_progress_gives_hours_speed_and_time_left():
+    assert describe_progress(1800, 7200, 30) == "0.50 of 2.00 h, 30x real time, 0:03:00 left"
