@@ -1,6 +1,7 @@
 """Find a model's files, given a folder or a Hugging Face name with an optional `@revision`."""
 
 import re
+from contextlib import nullcontext
 from pathlib import Path
 
 from huggingface_hub import snapshot_download
@@ -13,13 +14,13 @@ from owsmith.schemas.errors import UserError
 _FILES = ["*.json", "*.safetensors"]
 
 
-def fetch(name: str) -> Path:
+def fetch(name: str, progress: bool = False) -> Path:
     """The folder that holds the model, downloaded on first use."""
     folder = Path(name)
     if not folder.is_dir():
         repository, _, revision = name.partition("@")
         try:
-            with disable_progress_bars():
+            with nullcontext() if progress else disable_progress_bars():
                 folder = Path(snapshot_download(repository, revision=revision or None, allow_patterns=_FILES))
         except (HfHubHTTPError, HFValidationError, LocalEntryNotFoundError) as error:
             raise UserError(

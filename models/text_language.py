@@ -25,6 +25,11 @@ def _language(label: str) -> str:
     return to_iso639_3(_WIKIPEDIA_CODES.get(code, code))
 
 
+def is_readable(text: str) -> bool:
+    """Whether a text is long enough for more than a guess. In bytes, as a script with long ones says more with each."""
+    return len(text.encode()) >= 20
+
+
 def read_languages(text: str) -> dict[str, float]:
     """The likely languages of a text, by ISO 639-3 code."""
     # The model takes capitals for German or Japanese.

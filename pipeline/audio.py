@@ -21,7 +21,7 @@ from owsmith.schemas.units import SAMPLE_RATE, Seconds
 MAX_HOURS = 24
 
 # Playlists and scripts are left out: under a media file's name they would make FFmpeg open other files and addresses.
-_FORMATS = "aac,ac3,aiff,amr,asf,au,avi,caf,eac3,flac,flv,matroska,mov,mp3,mpeg,mpegts,nistsphere,ogg,w64,wav,wv"
+_FORMATS = "aac,ac3,aiff,amr,asf,au,avi,caf,eac3,flac,flv,matroska,mov,mp3,mpeg,mpegts,nistsphere,ogg,w64,wav"
 _GUESSED_LENGTH = {"aac", "ac3", "eac3", "amr", "mp3", "mpeg", "mpegts"}  # FFmpeg works it out from the bit rate
 _MAX_JITTER: Seconds = 0.25  # a larger jump in the time stamps is missing audio
 _FULL_SCALE = 32768
@@ -107,7 +107,8 @@ def _frames(container: InputContainer) -> Iterator[av.AudioFrame]:
 
 def _decode(container: InputContainer, spool: IO[bytes]) -> list[Span]:
     damaged: list[Span] = []
-    resampler, shape = None, None
+    resampler: av.AudioResampler | None = None
+    shape: tuple[str, str, int] | None = None
     position, origin = 0.0, None
 
     def write(frame: av.AudioFrame | None) -> None:

@@ -2,8 +2,10 @@
 
 import importlib.util
 import os
+import sys
 from collections.abc import Sequence
 
+from owsmith.models import hub
 from owsmith.pipeline import storage
 from owsmith.pipeline.export.folder import read_manifest
 from owsmith.pipeline.export.transforms import WriteCorpus
@@ -62,8 +64,12 @@ def build(
     settings, paths = load_recipe(recipe), _listed(inputs)
     _check(paths, settings, runner, workers)
     exclusion = ExcludeTestSets(settings, _listed(exclude))
-    measure = Measure(settings, evidence or storage.join(storage.absolute(out), "evidence"))
     write = WriteCorpus(settings, out, formats.split(",") if isinstance(formats, str) else formats)
+    evidence = storage.absolute(evidence or storage.join(write.folder.path, "evidence"))
+    if runner == "local" and not storage.exists(evidence):
+        for name in settings.measure.models:  # a first build is sure to need them, so a failure can come at once
+            hub.fetch(name, progress=progress and sys.stderr.isatty())
+    measure = Measure(settings, evidence)
     with open_pipeline(runner, workers, beam_options, progress) as pipeline:
         selections = pipeline | ListRecordings(paths, settings, license) | measure | FilterLines(settings) | exclusion
         _ = selections | Deduplicate(settings) | AssignSplits(settings) | write

@@ -15,6 +15,8 @@ from owsmith.schemas.errors import UserError
 
 StrPath = str | os.PathLike[str]
 
+_ENCODINGS_IN_USE = chardet.EncodingEra.MODERN_WEB | chardet.EncodingEra.LEGACY_ISO
+
 
 def absolute(path: StrPath) -> str:
     """A form that means the same to every worker."""
@@ -61,7 +63,7 @@ def stamp(path: str) -> str:
 def list_folder(folder: str) -> tuple[list[str], list[str]]:
     """The names of a folder's sub-folders and of its files, sorted. Links count as what they lead to."""
     system, inner = locate(folder)
-    folders, files = [], []
+    folders, files = list[str](), list[str]()
     for entry in system.ls(inner, detail=True):
         path = entry["name"].rstrip("/")
         if path != inner:
@@ -110,7 +112,7 @@ def write_bytes(path: str, content: bytes) -> None:
 
 
 def decode_text(content: bytes) -> str:
-    encoding = chardet.detect(content, max_bytes=len(content) or 1)["encoding"]
+    encoding = chardet.detect(content, encoding_era=_ENCODINGS_IN_USE, max_bytes=len(content) or 1)["encoding"]
     return content.decode(encoding or "utf-8", errors="replace")
 
 

@@ -13,6 +13,7 @@ import tempfile
 import threading
 import time
 import traceback
+from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -59,11 +60,10 @@ def _serve(connection: Connection, board_path: str, seat: int, parent: int) -> N
         while True:
             function, item = connection.recv()
             try:
-                answer = function(item), None
+                connection.send((function(item), None))
             except Exception as error:
                 error.add_note(f"In the worker:\n{traceback.format_exc()}")
-                answer = None, error
-            connection.send(answer)
+                connection.send((None, error))
 
 
 def on_spare_cores(
@@ -76,26 +76,24 @@ def on_spare_cores(
     if (board := _board) is None:
         return [function(item) for item in items]
     results: dict[int, Result] = {}
-    waiting, lock = iter(enumerate(items)), threading.Lock()
+    waiting, finished = deque(enumerate(items)), threading.Event()
 
     def work(thread: int) -> None:
-        while not finished.is_set():
-            if thread >= len(board) // max((board != _IDLE).sum(), 1):
-                finished.wait(0.2)
-                continue
-            try:
-                with lock:
-                    index, item = next(waiting, (None, None))
-                if index is None:
-                    return finished.set()
-                results[index] = function(item)  # type: ignore[arg-type]
-            except BaseException:
-                finished.set()
-                raise
-            if progress:
-                board[_seat] = progress[0] + (progress[1] - progress[0]) * len(results) / len(items)
+        try:
+            while not finished.is_set():
+                if thread >= len(board) // max((board != _IDLE).sum(), 1):
+                    finished.wait(0.2)
+                    continue
+                try:
+                    index, item = waiting.popleft()
+                except IndexError:
+                    return
+                results[index] = function(item)
+                if progress:
+                    board[_seat] = progress[0] + (progress[1] - progress[0]) * len(results) / len(items)
+        finally:
+            finished.set()
 
-    finished = threading.Event()
     with ThreadPoolExecutor(len(board)) as threads:
         helpers = [threads.submit(work, thread) for thread in range(1, min(len(board), len(items)))]
         work(0)

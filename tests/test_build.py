@@ -80,7 +80,7 @@ def test_new_thresholds_need_no_model(sample, corpus, tmp_path):
 
     result = run("build", sample, "--out", tmp_path / "new", env=no_models)
     assert result.returncode == 1
-    assert result.stderr.splitlines()[-1].startswith("owsmith: The model openai/whisper-tiny")
+    assert result.stderr.splitlines()[-1].startswith("owsmith: The model facebook/wav2vec2")
     assert "Traceback" not in result.stderr
 
 

@@ -1,5 +1,6 @@
 import codecs
 import json
+import re
 
 import pytest
 from hypothesis import given
@@ -206,13 +207,11 @@ def test_real_tracks_give_a_line_for_each_cue(shared_data):
 
 def test_real_automatic_tracks_give_each_timed_word_once(shared_data):
     for file in (shared_data / "captions/youtube-automatic").iterdir():
-        # After each new line, YouTube shows it alone for 10 ms: an account of the text that owes nothing to ours.
-        blocks = [block.split("\n") for block in file.read_text().split("\n\n")[1:] if block.strip()]
-        held = [block[1] for block in blocks if block[1].strip() and not block[2].strip()]
+        # YouTube writes each new line in a cue's second row: an account of the text that owes nothing to ours.
+        rows = [block.split("\n") for block in file.read_text().split("\n\n")[1:] if block.strip()]
         captions = read_captions(file)
         assert captions.automatic
-        assert [cue.text for cue in captions.cues][: len(held)] == held
-        assert len(captions.cues) - len(held) <= 1
+        assert [cue.text for cue in captions.cues] == [re.sub("<.*?>", "", row[2]) for row in rows if row[2].strip()]
 
 
 def test_real_tracks_read_alike_however_they_were_saved(shared_data, tmp_path):

@@ -56,6 +56,12 @@ def test_a_shaky_guess_at_a_lines_language_costs_it_nothing(tmp_path):
     assert set(selected(tmp_path, "a", [*lines[:-1], replace(lines[-1], **shaky)]).reasons) == {None}
 
 
+def test_a_line_that_reads_as_another_language_and_does_not_sound_like_its_own_is_not_mislabelled(tmp_path):
+    foreign = {"read": Guess("rus", 0.99, 0.0), "heard": Guess("ukr", 0.6, 0.05)}
+    *lines, last = spoken(TEXT, language="deu", native=False)
+    assert selected(tmp_path, "a", [*lines, replace(last, **foreign)]).reasons[-1] == Reason.WRONG_LANGUAGE
+
+
 def test_captions_are_not_blamed_where_no_model_can_judge(tmp_path):
     lines = spoken(TEXT, language="kat", native=False, char_error=0.6)
     for unjudged in ([altered(line, gain=-0.02) for line in lines], [replace(line, testimony=None) for line in lines]):

@@ -1,6 +1,5 @@
 import random
 from collections import Counter
-from dataclasses import replace
 from itertools import pairwise
 
 import pytest
@@ -15,7 +14,7 @@ from owsmith.pipeline.export.ledger import account
 from owsmith.pipeline.export.windows import Clip, Clips, window_id
 from owsmith.pipeline.select.pack import pack
 from owsmith.pipeline.select.selection import Selection
-from owsmith.schemas.evidence import Line
+from owsmith.schemas.evidence import Line, Placement, Word
 from owsmith.schemas.records import Span
 
 DEFAULT, PUBLISHED = load_recipe().pack, load_recipe("owsm-v4").pack
@@ -67,14 +66,14 @@ def test_one_bad_line_costs_a_whole_window_only_when_packing_comes_first():
     assert groups(lines, reasons, PUBLISHED) == []
 
 
-def test_the_cut_falls_in_the_pause():
-    first = spoken(["abcde " * 9] * 6)
-    tight = [replace(line, placement=replace(line.placement, words=(line.placement.words[0]._replace(
-        start=line.placement.span.start - 0.1, end=line.placement.span.end + 0.15),))) for line in spoken(["abcde " * 9] * 12)]  # fmt: skip
-    tight[3] = first[3]
-    tight[4] = first[4]
-    assert tight[-1].placement.span.end > 30
-    assert groups(tight) == [[0, 1, 2, 3], list(range(4, 12))]
+@pytest.mark.parametrize("pause_after", [3, 7])
+def test_the_cut_falls_in_the_pause(pause_after):
+    lines = []
+    for number in range(12):
+        span = Span(3.0 * number, 3.0 * number + 3)
+        word = Word("word", span.start, span.end - 0.5 * (number == pause_after))
+        lines.append(Line("word", "word", placement=Placement(span, (word,))))
+    assert [window[-1] for window in groups(lines)] == [pause_after, 11]
 
 
 def test_an_unspoken_line_closes_a_window_unless_the_pause_is_too_short_to_hold_it():

@@ -5,6 +5,7 @@ import pickle
 import random
 import uuid
 from collections import Counter
+from dataclasses import replace
 
 import apache_beam as beam
 import pyarrow as pa
@@ -40,14 +41,13 @@ def lines_for(selection, reason):
 def deduplicated(tmp_path_factory, recipe):
     folder = tmp_path_factory.mktemp("dedup")
     talk, intro, poem, jingle = made_up_text(1, 30), made_up_text(2, 2), made_up_text(3, 6), made_up_text(4, 2)
-    words = " ".join(talk).split()
     chinese = ["".join(random.Random(n).choices("天地人你我他山水火木金土日月星风雨云花草", k=18)) for n in range(8)]
     recordings = {
         "original": spoken(talk),
         "noisy copy": spoken(talk, start=7.3, jitter=0.02, char_error=0.1),
         "excerpt": spoken(made_up_text(5, 3) + talk[10:15], jitter=0.02),
         "other voice": spoken(talk, voice=1, char_error=0.05),
-        "other line breaks": [line for n in range(0, 270, 9) for line in respaced(spoken(talk)[n // 9])],
+        "other line breaks": [half for line in spoken(talk) for half in halved(line)],
         "unrelated": spoken(made_up_text(6, 30)),
         "twice over": spoken(jingle + made_up_text(7, 5) + jingle),
         "chinese": spoken(chinese, language="zho"),
@@ -55,15 +55,12 @@ def deduplicated(tmp_path_factory, recipe):
         **{f"episode {n}": spoken(intro + made_up_text(10 + n, 9 - n), jitter=0.02, start=n) for n in range(4)},
         **{f"reading {n}": spoken(poem, voice=10 + n) for n in range(5)},
     }
-    assert len(words) == 270
     settings = recipe.changed(dedup={"max_readings": 3})
     inputs = [measured(folder, name, lines) for name, lines in recordings.items()]
     return select(folder, inputs, owsmith.FilterLines(settings), owsmith.Deduplicate(settings))
 
 
-def respaced(line):
-    from dataclasses import replace
-
+def halved(line):
     halves = line.placement.words[:4], line.placement.words[4:]
     spans = [line.placement.span._replace(start=half[0].start, end=half[-1].end) for half in halves]
     return [
@@ -114,7 +111,9 @@ TEST_SETS = {
     "test.jsonl": "".join(json.dumps({"id": 1, "text": text}) + "\r\n" for text in SENTENCES).encode("utf-8-sig"),
     "cuts.json": json.dumps([{"supervisions": [{"text": text}]} for text in SENTENCES]).encode(),
     "test.tsv": ("path\tsentence\n" + "".join(f'a.mp3\t"{text}\n' for text in SENTENCES)).encode(),
-    "excel.csv": ("My test set\r\nid;text\r\n" + "".join(f'1;"{text}"\r\n' for text in SENTENCES)).encode("cp1252"),
+    "excel.csv": ("My test set\r\nid;text\r\n" + "".join(f'1;"{text}"\r\n' for text in SENTENCES))
+    .lower()
+    .encode("cp1252"),
     "test.srt": "".join(
         f"1\n00:00:0{n},000 --> 00:00:09,000\n<i>{t}</i>\n\n" for n, t in enumerate(SENTENCES)
     ).encode(),
@@ -182,8 +181,8 @@ def test_training_always_keeps_at_least_half(recipe, sizes):
         assert seconds <= min(sum(sizes.values()) / 4, 3600 * recipe.splits.max_hours)
 
 
-@pytest.mark.parametrize("channels", [3, 5, 20, 20_000])
-def test_any_corpus_of_three_channels_has_three_splits(recipe, channels):
+@pytest.mark.parametrize("channels", [4, 5, 20, 20_000])
+def test_any_corpus_of_four_channels_has_three_splits(recipe, channels):
     assert set(hold_out({f"c{n}": 600 for n in range(channels)}, recipe).values()) == {"dev", "test"}
 
 

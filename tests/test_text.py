@@ -89,6 +89,9 @@ def test_the_reading_that_was_heard_is_chosen():
     [
         ("My aunt (who is ninety) rides.", "myauntwhoisninetyrides", "My aunt (who is ninety) rides."),
         ("My aunt (audience laughs) rides.", "myauntrides", "My aunt rides."),
+        ("(which was in 1462)", "whichwasinfourteensixtytwo", "(which was in 1462)"),
+        ("(laughs)", "lastaugustthehousewassold", ""),
+        ("(laughs) Yes.", "lastaugustthehousewassoldyes", "Yes."),
         ("Warning: the floor is wet.", "warningthefloriswet", "Warning: the floor is wet."),
         ("Warren: the floor is wet.", "thefloriswet", "the floor is wet."),
     ],

@@ -32,6 +32,11 @@ def die_on_three(number):
     return os.kill(os.getpid(), signal.SIGKILL) if number == 3 else number
 
 
+def network_sockets(_):
+    family = psutil.Process(), psutil.Process().parent()
+    return [each for process in family for each in process.net_connections() if each.status == psutil.CONN_LISTEN]
+
+
 def refuse(_):
     raise UserError("No model.")
 
@@ -52,15 +57,18 @@ def test_a_lone_task_gets_the_idle_cores():
         pool.close()
 
 
-def test_a_task_that_kills_its_worker_costs_only_itself_and_no_port_is_opened(tmp_path):
-    def note(number):
-        family = [psutil.Process(), *psutil.Process().children(recursive=True)]
-        listening = [each for process in family for each in process.net_connections() if each.status == "LISTEN"]
-        (tmp_path / f"{number} {len(listening)}").touch()
-
+def test_a_task_that_kills_its_worker_costs_only_itself(tmp_path):
     with open_pipeline(workers=1) as pipeline:
-        _ = pipeline | beam.Create(range(5)) | spread(die_on_three, if_killed=lambda number: -number) | beam.Map(note)
-    assert sorted(file.name for file in tmp_path.iterdir()) == ["-3 0", "0 0", "1 0", "2 0", "4 0"]
+        results = pipeline | beam.Create(range(5)) | spread(die_on_three, if_killed=lambda number: -number)
+        _ = results | beam.Map(lambda number: (tmp_path / str(number)).touch())
+    assert sorted(file.name for file in tmp_path.iterdir()) == ["-3", "0", "1", "2", "4"]
+
+
+def test_no_port_is_opened(tmp_path):
+    with open_pipeline(workers=1) as pipeline:
+        sockets = pipeline | beam.Create([None]) | spread(network_sockets)
+        _ = sockets | beam.Map(lambda found: (tmp_path / "sockets").write_text(str(found)))
+    assert (tmp_path / "sockets").read_text() == "[]"
 
 
 def test_workers_that_always_die_stop_the_job():

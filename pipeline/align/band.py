@@ -11,6 +11,7 @@ _ANCHOR_LETTERS = 8
 _MAX_OCCURRENCES = 4  # a run of letters that is commoner than this says little of where it is
 _NEAR_MARGIN, _FAR_MARGIN = 300, 3000  # letters on each side, at an anchor and far from any
 _MARGIN_PER_FRAME = 0.1
+_LINGER_FRAMES = 250  # where the text jumps, the lines on either side of the jump need time to be finished and begun
 
 
 def _runs(letters: np.ndarray) -> np.ndarray:
@@ -89,8 +90,9 @@ def find_band(greedy: Greedy, lines: list[np.ndarray], frames: int, cue_frames: 
         times = np.concatenate([[-np.inf], anchor_frames, [np.inf]])
         distance = np.minimum(every_frame - times[after], times[after + 1] - every_frame)
         margin = np.minimum(margin, _NEAR_MARGIN + _MARGIN_PER_FRAME * distance)
-    low = np.searchsorted(starts, centre - margin, side="right") - 1
-    high = np.searchsorted(starts, centre + margin)
+    earlier, later = (centre[(every_frame + shift).clip(0, frames - 1)] for shift in (-_LINGER_FRAMES, _LINGER_FRAMES))
+    low = np.searchsorted(starts, earlier - margin, side="right") - 1
+    high = np.searchsorted(starts, later + margin)
     return Band(
         np.minimum.accumulate(low.clip(0, len(lines))[::-1])[::-1], np.maximum.accumulate(high.clip(0, len(lines)))
     )

@@ -38,6 +38,19 @@ class Band(NamedTuple):
     high: np.ndarray
 
 
+class _Heard(NamedTuple):
+    columns: np.ndarray
+    costs: np.ndarray
+    letter_of_column: np.ndarray
+    voiceless: np.ndarray
+
+
+class _Text(NamedTuple):
+    states: np.ndarray  # each one's letter
+    gaps: np.ndarray  # the state before each line, and the last
+    times: np.ndarray
+
+
 @dataclass(frozen=True)
 class LetterFrames:
     """For each letter of a line, its first frame and the frame after its last."""
@@ -47,10 +60,12 @@ class LetterFrames:
 
 
 @numba.njit(nogil=True, cache=True)
-def _forward(  # type: ignore[no-untyped-def]
-    scores, steps, first: int, last: int, emissions, letter_of_column, states, gaps, times, band, costs: Costs
-) -> None:  # fmt: skip
-    columns, column_costs, voiceless = emissions
+def _forward(
+    scores: np.ndarray, steps: np.ndarray, first: int, last: int, heard: _Heard, text: _Text, band: Band, costs: Costs
+) -> None:
+    """Advance the scores over some frames, and note each state's step into it."""
+    columns, column_costs, letter_of_column, voiceless = heard
+    states, gaps, times = text
     low, high = band
     row = np.empty(max(letter_of_column.max(), states.max()) + 1)
     cell = 0
@@ -91,7 +106,11 @@ def _forward(  # type: ignore[no-untyped-def]
 
 
 @numba.njit(nogil=True, cache=True)
-def _backward(path, steps, cell: int, first: int, last: int, state: int, gaps, band) -> int:  # type: ignore[no-untyped-def]
+def _backward(
+    path: np.ndarray, steps: np.ndarray, first: int, last: int, state: int, gaps: np.ndarray, band: Band
+) -> int:
+    """Follow the steps of some frames back from a state, and give the state before them."""
+    cell = len(steps)
     low, high = band
     for frame in range(last - 1, first - 1, -1):
         bottom = gaps[low[frame]]
@@ -99,15 +118,12 @@ def _backward(path, steps, cell: int, first: int, last: int, state: int, gaps, b
         while steps[cell + state - bottom] == _SKIP:
             state = gaps[np.searchsorted(gaps, state) - 1]
         path[frame] = state
-        state -= np.int64(steps[cell + state - bottom])
+        state -= int(steps[cell + state - bottom])
     return state
 
 
-def _best_path(
-    heard: tuple[np.ndarray, ...], letter_of_column: np.ndarray, states: np.ndarray, gaps: np.ndarray, times: np.ndarray,
-    band: Band, costs: Costs,
-) -> np.ndarray:  # fmt: skip
-    frames = len(heard[0])
+def _best_path(heard: _Heard, text: _Text, band: Band, costs: Costs) -> np.ndarray:
+    frames, (states, gaps, _) = len(heard.columns), text
     # Each frame also covers the lines that left the band just before it, so no path is stranded below.
     low, high = np.concatenate([[0], band.low[:-1]]).astype(np.int64), band.high.astype(np.int64)
     high[-1] = len(gaps) - 1
@@ -117,21 +133,18 @@ def _best_path(
     scores = np.full(len(states), np.inf)
     scores[gaps[: high[0] + 1]] = costs.skip * gaps[: high[0] + 1] / 2
 
-    def run(first: int, last: int) -> None:
-        _forward(scores, steps, first, last, heard, letter_of_column, states, gaps, times, (low, high), costs)
-
     blocks = []
     for first, last in pairwise(edges):
         reach = slice(gaps[low[first]], gaps[high[last - 1]] + 1)
         blocks.append((first, last, reach, scores[reach].copy()))
-        run(first, last)
+        _forward(scores, steps, first, last, heard, text, Band(low, high), costs)
     state = len(states) - 1 - int(scores[-2] < scores[-1] and low[-1] < high[-1])
     path = np.empty(frames, np.int64)
     for first, last, reach, saved in reversed(blocks):
         if last < frames:  # the last block's steps are still there
             scores[reach] = saved
-            run(first, last)
-        state = _backward(path, steps, cells[last] - cells[first], first, last, state, gaps, (low, high))
+            _forward(scores, steps, first, last, heard, text, Band(low, high), costs)
+        state = _backward(path, steps[: cells[last] - cells[first]], first, last, state, gaps, Band(low, high))
     return path
 
 
@@ -157,8 +170,9 @@ def align_lines(
     states[1::2] = np.concatenate(lines)
     band = band or Band(np.zeros(frames, np.int64), np.full(frames, len(lines)))
     times = np.tile([0.0, frames], (len(lines), 1)) if times is None else times
-    heard = emissions.columns, emissions.costs, np.zeros(frames, bool) if voiceless is None else voiceless
-    path = _best_path(heard, letter_of_column, states, gaps, times, band, Costs(*map(float, costs)))
+    voiceless = np.zeros(frames, bool) if voiceless is None else voiceless
+    heard = _Heard(emissions.columns, emissions.costs, letter_of_column, voiceless)
+    path = _best_path(heard, _Text(states, gaps, times), band, Costs(*map(float, costs)))
     placed: list[LetterFrames | None] = []
     for gap, next_gap in pairwise(gaps):
         letters = np.arange(gap + 1, next_gap, 2)

@@ -18,7 +18,7 @@ from owsmith.pipeline.align.voice import SOME_VOICE, Voice
 from owsmith.pipeline.text.lines import CaptionLine
 from owsmith.schemas.evidence import Line, Placement, Word
 from owsmith.schemas.records import Span
-from owsmith.schemas.units import SAMPLE_RATE, Seconds
+from owsmith.schemas.units import SAMPLE_RATE, WINDOW_SECONDS, Seconds
 
 NATIVE_COSTS = Costs(floor=8, pause=8, gap=3, skip=1.5, silence=0.02, off_time=1)
 # The model mishears most letters of a language that it does not know, so it is believed less and the clock more.
@@ -27,6 +27,7 @@ FOREIGN_COSTS = Costs(floor=5, pause=2.3, gap=2, skip=4, silence=0.4, off_time=4
 _CUE_TOLERANCE: Seconds = 0.5
 _SURELY_PLACED = 0.5  # character error up to which a line may set the clock, where the model knows the language
 _STRETCH_LETTERS = 10
+_NEARBY: Seconds = 3.0
 
 
 class Alignment(NamedTuple):
@@ -95,17 +96,16 @@ class _Aligner:
         )
 
 
-def _surroundings(cores: list[Span | None], duration: Seconds, reach: Seconds = 3.0) -> list[Span]:
+def _surroundings(cores: list[Span | None], duration: Seconds) -> list[Span]:
     """For each line, the audio near it that no other line took."""
-    starts, ends = [], []
-    for side, lines, edge in ((starts, cores, 0.0), (ends, cores[::-1], duration)):
-        for core in lines:
-            side.append(edge)
-            edge = edge if core is None else core.end if side is starts else core.start
-    return [
-        Span(max(start, core.start - reach), min(end, core.end + reach)) if core else Span(start, min(end, start + 30))
-        for core, start, end in zip(cores, starts, reversed(ends), strict=True)
-    ]
+    taken = [Span(0.0, 0.0), *filter(None, cores), Span(duration, duration)]
+    spans, before = [], 0
+    for core in cores:
+        start, end = taken[before].end, taken[before + 1 + bool(core)].start
+        near = Span(core.start - _NEARBY, core.end + _NEARBY) if core else Span(start, start + WINDOW_SECONDS)
+        spans.append(Span(max(start, near.start), min(end, near.end)))
+        before += bool(core)
+    return spans
 
 
 def place_lines(

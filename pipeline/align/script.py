@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass, replace
 
+from rapidfuzz import fuzz
 from rapidfuzz.distance import Indel
 
 from owsmith.pipeline.align.alphabet import Alphabet
-from owsmith.pipeline.text.lines import CaptionLine
+from owsmith.pipeline.text.lines import MAX_LINE_LENGTH, CaptionLine
 from owsmith.pipeline.text.spoken import spoken_form
 
 
@@ -17,7 +18,7 @@ class Script:
 
     @classmethod
     def of(cls, label: str, language: str, alphabet: Alphabet) -> "Script":
-        spoken = spoken_form(label, language)
+        spoken = spoken_form(label, language) if len(label) <= MAX_LINE_LENGTH else ()
         spellings = (tuple(dict.fromkeys(map(alphabet.spell, word.readings))) or ("",) for word in spoken)
         return cls(label, tuple(word.text for word in spoken), tuple(spellings))
 
@@ -42,8 +43,12 @@ class Script:
 def fit_script(line: CaptionLine, script: Script, heard: str, language: str, alphabet: Alphabet) -> Script:
     """The reading of a line that fits best. Parentheses and a leading name come back only if they were heard."""
     script = script.fitted(heard)
-    if line.fuller == line.text or not script.letters:
+    if line.fuller == line.text or not heard:
         return script
     fuller = Script.of(line.fuller, language, alphabet).fitted(heard)
     added = len(fuller.letters) - len(script.letters)
-    return fuller if added > 0 and fuller.misfit(heard) <= script.misfit(heard) - added / 3 else script
+    if added > 0 and (match := fuzz.partial_ratio_alignment(fuller.letters, heard)):
+        # Only the best stretch of the line's own length, since a few letters can be picked out of any long one.
+        heard = heard[match.dest_start : match.dest_end]
+        return fuller if fuller.misfit(heard) <= script.misfit(heard) - added / 2 else script
+    return script

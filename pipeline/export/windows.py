@@ -103,11 +103,14 @@ def cut_windows(selection: Selection, recipe: Recipe, folder: str) -> Clips:
         if not storage.exists(recording.path) or storage.stamp(recording.path) != recording.stamp:
             raise changed
         try:
-            with decode(recording.path) as audio, storage.open_to_write(path) as file:
-                with pa.ipc.new_file(file, WINDOW_SCHEMA) as writer:
-                    for row, batch in zip(rows, _with_audio(rows, audio, recipe.output.audio), strict=True):
-                        writer.write_batch(batch)
-                        clips.append(Clip(len(clips), row["language"], batch.nbytes))
+            with (
+                decode(recording.path) as audio,
+                storage.open_to_write(path) as file,
+                pa.ipc.new_file(file, WINDOW_SCHEMA) as writer,
+            ):
+                for row, batch in zip(rows, _with_audio(rows, audio, recipe.output.audio), strict=True):
+                    writer.write_batch(batch)
+                    clips.append(Clip(len(clips), row["language"], batch.nbytes))
         except BadRecording as error:
             raise changed from error
     return Clips(recording.id, selection.split, path, tuple(clips))

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from owsmith.models.text_language import read_languages
+from owsmith.models.text_language import is_readable, read_languages
 from owsmith.models.witness import Hearing, Witness
 from owsmith.pipeline.align.voice import FRAME, VOICED, Voice
 from owsmith.pipeline.audio import Audio
@@ -19,7 +19,9 @@ from owsmith.schemas.units import WINDOW_SECONDS, Seconds
 _SAMPLE: Seconds = 10.0
 _FEWEST_SAMPLES, _MOST_SAMPLES = 2, 8
 _SURE = 0.9
-_SWITCH_LETTERS = 15  # fastText only guesses at fewer
+# The odds that a line is in another language than its track: from each witness, and from the two together.
+_EACH_ODDS, _SWITCH_ODDS = 3, 200
+_UNSURE = 0.01  # neither model's smaller probabilities mean much
 _RARITY_ALLOWANCE = 0.4
 _USUAL_SURPRISE = 2.0
 # Past these, the small model's right and wrong lines overlap.
@@ -48,8 +50,12 @@ def guess(probabilities: dict[str, float], language: str) -> Guess:
 def _line_language(line: Line, read: dict[str, float], heard: dict[str, float]) -> str:
     """The track's language, unless the line's text and its sound agree on another."""
     other = likeliest(read)
-    agreed = support(read, other) > 0.6 and support(heard, other) > 0.5 and len(line.text) >= _SWITCH_LETTERS
-    return other if agreed and other not in near_twins(line.language) else line.language
+    if other in near_twins(line.language) or not is_readable(line.text):
+        return line.language
+    by_eye, by_ear = (
+        (support(each, other) + _UNSURE) / (support(each, line.language) + _UNSURE) for each in (read, heard)
+    )
+    return other if min(by_eye, by_ear) > _EACH_ODDS and by_eye * by_ear > _SWITCH_ODDS else line.language
 
 
 def _testimony(witness: Witness, hearing: Hearing, text: str, language: str) -> Testimony | None:

@@ -7,10 +7,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from statistics import median
 
+from owsmith.models.text_language import is_readable
 from owsmith.pipeline.measure.store import Measured
 from owsmith.pipeline.select.selection import Selection
+from owsmith.pipeline.text.lines import MAX_LINE_LENGTH
 from owsmith.pipeline.text.words import split_words
-from owsmith.schemas.evidence import Evidence, Line, Placement, Testimony
+from owsmith.schemas.evidence import Evidence, Guess, Line, Placement, Testimony
 from owsmith.schemas.languages import UNDETERMINED, near_twins
 from owsmith.schemas.reasons import Reason
 from owsmith.schemas.recipe import FilterSettings
@@ -75,6 +77,12 @@ class _Standard:
         passes = testimony.gain >= least_gain and testimony.dispute <= allowance * self.settings.max_witness_dispute
         return passes and (placement.native or not self._says_too_little(placement))
 
+    def _is_other_language(self, line: Line, heard: Guess, placement: Placement) -> bool:
+        if heard.support >= 0.5 or (placement.native and placement.char_error <= _UNWITNESSED_ERROR):
+            return False
+        reads_otherwise = line.read and line.read.probability > 0.7 and line.read.support < 0.02
+        return self.foreign or bool(reads_otherwise and is_readable(line.text))
+
     def verdict(self, line: Line, placement: Placement, wary: bool) -> Reason | None:
         """`wary` is for a track that is mostly wrong."""
         if placement.ctc_score is not None:
@@ -88,11 +96,7 @@ class _Standard:
             if not placement.native:
                 return Reason.WRONG_LANGUAGE if self.foreign and line.testimony else Reason.UNVERIFIABLE
             return None if placement.char_error <= min(self.max_char_error, _UNWITNESSED_ERROR) else Reason.MISMATCH
-        if (
-            self.foreign
-            and line.heard.support < 0.5
-            and not (placement.native and placement.char_error <= _UNWITNESSED_ERROR)
-        ):
+        if self._is_other_language(line, line.heard, placement):
             return Reason.WRONG_LANGUAGE
         return None if self._bears_out(line.testimony, placement, wary) else Reason.MISMATCH
 
@@ -108,6 +112,8 @@ def _unplaced(evidence: Evidence) -> Iterator[Reason | None]:
             yield None
         elif not split_words(line.text):
             yield Reason.NO_WORDS
+        elif len(line.text) > MAX_LINE_LENGTH:
+            yield Reason.TOO_LONG
         elif line.cue and line.cue.start >= evidence.duration and starts[placed] == math.inf:
             yield Reason.PAST_END
         else:

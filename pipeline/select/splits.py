@@ -9,7 +9,6 @@ from owsmith.schemas.recipe import SplitSettings
 from owsmith.schemas.units import Seconds
 
 _CANDIDATES = 2000  # channels from each end of a language's hash order; hours are capped long before that
-_MIN_CHANNELS = 3
 _MAX_SHARE = 0.25  # of a language's hours; a larger channel is needed for training
 
 
@@ -47,9 +46,7 @@ def hold_out(survey: Survey, settings: SplitSettings) -> dict[str, str]:
     small to have a channel there lends the nearest one, and a large one stops at `max_hours`.
     """
     (ordered, total), chosen = survey, dict[str, str]()
-    if len(ordered) < _MIN_CHANNELS:
-        return chosen
-    for split, share, edge in (("test", settings.test, 1.0), ("dev", settings.dev, 0.0)):
+    for split, share, edge in (("dev", settings.dev, 0.0), ("test", settings.test, 1.0)):
         room, taken = min(settings.max_hours * 3600, max(_MAX_SHARE, 2 * share) * total), False
         for channel in sorted(ordered, key=lambda each: abs(each.position - edge)) if share else ():
             if taken and abs(channel.position - edge) >= share:

@@ -11,9 +11,9 @@ from owsmith.pipeline import storage
 from owsmith.pipeline.captions.read import CAPTION_SUFFIXES
 from owsmith.schemas.languages import to_iso639_3, to_short_code
 
-MEDIA_SUFFIXES = frozenset(
-    [".3gp", ".aac", ".ac3", ".aif", ".aiff", ".amr", ".au", ".avi", ".caf", ".flac", ".flv", ".m2ts", ".m4a", ".m4b", ".m4v", ".mka", ".mkv", ".mov", ".mp2", ".mp3", ".mp4", ".mpeg", ".mpg", ".mts", ".oga", ".ogg", ".ogv", ".opus", ".sph", ".ts", ".w64", ".wav", ".weba", ".webm", ".wma", ".wmv", ".wv"]
-)
+_AUDIO = ".aac .ac3 .aif .aiff .amr .au .caf .flac .m4a .m4b .mka .mp2 .mp3 .oga .ogg .opus .sph .w64 .wav .weba .wma"
+_VIDEO = ".3gp .avi .flv .m2ts .m4v .mkv .mov .mp4 .mpeg .mpg .mts .ogv .ts .webm .wmv"
+MEDIA_SUFFIXES = frozenset(f"{_AUDIO} {_VIDEO}".split())
 _METADATA_SUFFIX = ".info.json"
 _UNFINISHED = re.compile(r"(\.part(-Frag\d+)?)+$|\.ytdl$", re.I)
 _INTERMEDIATE = re.compile(r"\.(f\d+(-\w+)?|temp)$")  # yt-dlp's streams before it merges them

@@ -13,7 +13,7 @@ _BREAK = regex.compile(r"<br\s*/?>|\\[Nn](?!\p{Ll})|\[br\]", regex.I)
 _TAG = regex.compile(
     r"</?[A-Za-z][\w.:-]{0,60}(?:\s[^<>]{0,300})?/?>|<\d[\d:.]{3,20}>|<\|[^<>]{0,40}\|>|\{[^{}]{0,300}\}"
 )
-_SOUND = regex.compile(r"\[[^\[\]]{0,300}\]|【[^【】]{0,300}】|(?<!\S)\*+[^*\n]{1,60}\*+(?!\S)")
+_SOUND = regex.compile(r"\[[^\[\]]{0,300}\]|【[^【】]{0,300}】|(?<!\S)\*+ ?\p{L}[^*\n]{2,60}\*+(?!\S)")
 _PARENTHESES = regex.compile(r"\([^()]{0,300}\)|（[^（）]{0,300}）")
 # Joiners are kept: Persian and the Indic scripts spell with them.
 _INVISIBLE = regex.compile(r"[[\p{Cf}\p{Cs}\p{Cc}\uFE0F]--[\u200C\u200D\s]]", regex.V1)

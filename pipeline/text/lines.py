@@ -12,11 +12,12 @@ from owsmith.schemas.records import Cue, Span
 _PARAGRAPH_LENGTH = 250
 _PARAGRAPH_SECONDS = 25.0
 _PIECE_LENGTH = 160  # about ten seconds of speech
+MAX_LINE_LENGTH = 2000  # text with nowhere to split it can be longer, and could never fit a window
 _CJK_LENGTH = 3  # a Chinese character takes about as long to say as three letters
 _BREAKS = [
     regex.compile(pattern)
     for pattern in (
-        r"(?<=(?:\p{Ll}{3}|\p{Lo}|\p{M}|\p{Lu}{3})[.?!…؟।][\"'”’»]?)\s|(?<=[。？！])",
+        r"(?<=(?:\p{Ll}{3}|\p{Lo}|\p{M}|\p{Lu}{3})[.?!…؟।][\"'”’»]?)\s|(?<=[。？！។။།])",
         r"(?<=[.?!,;:،–—])\s|(?<=[，、；])",
         r"\s",
         rf"(?<=[{CJK}])(?=[{CJK}])",
@@ -57,7 +58,8 @@ def _lines_of(cue: Cue) -> list[CaptionLine]:
     pieces = _split(text, _PIECE_LENGTH // scale) if is_long else [text]
     if len(pieces) == 1:
         return [CaptionLine(cue.text, text, fuller, cue.span)]
-    lines, done, total = [], 0, sum(map(len, pieces))
+    lines: list[CaptionLine] = []
+    done, total = 0, sum(map(len, pieces))
     for piece in pieces:
         span = None
         if cue.span:
