@@ -28,6 +28,7 @@ _CUE_TOLERANCE: Seconds = 0.5
 _SURELY_PLACED = 0.5  # character error up to which a line may set the clock, where the model knows the language
 _STRETCH_LETTERS = 10
 _NEARBY: Seconds = 3.0
+_SLOW_LETTERS = 8  # a second
 
 
 class Alignment(NamedTuple):
@@ -96,13 +97,14 @@ class _Aligner:
         )
 
 
-def _surroundings(cores: list[Span | None], duration: Seconds) -> list[Span]:
+def _surroundings(lines: list[CaptionLine], cores: list[Span | None], duration: Seconds) -> list[Span]:
     """For each line, the audio near it that no other line took."""
     taken = [Span(0.0, 0.0), *filter(None, cores), Span(duration, duration)]
     spans, before = [], 0
-    for core in cores:
+    for line, core in zip(lines, cores, strict=True):
+        reach = _NEARBY + (len(line.fuller) - len(line.text)) / _SLOW_LETTERS
         start, end = taken[before].end, taken[before + 1 + bool(core)].start
-        near = Span(core.start - _NEARBY, core.end + _NEARBY) if core else Span(start, start + WINDOW_SECONDS)
+        near = Span(core.start - reach, core.end + reach) if core else Span(start, start + WINDOW_SECONDS)
         spans.append(Span(max(start, near.start), min(end, near.end)))
         before += bool(core)
     return spans
@@ -130,7 +132,7 @@ def place_lines(
         known = np.flatnonzero(np.isfinite(offsets))
         offsets = np.interp(np.arange(len(cues)), known, offsets[known]) if len(known) else np.zeros(len(cues))
     expected = cues + offsets[:, None]
-    nearby = _surroundings([aligner.core(letters) if letters else None for letters in rough], duration)
+    nearby = _surroundings(lines, [aligner.core(letters) if letters else None for letters in rough], duration)
     scripts = [
         fit_script(line, script, aligner.heard(span), language, alphabet)
         for line, script, span in zip(lines, scripts, nearby, strict=True)

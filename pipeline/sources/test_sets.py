@@ -37,16 +37,13 @@ def _json_values(content: str) -> Iterator[Any]:
 
 
 def _cells(content: str, name: str) -> list[str]:
-    """Every cell, so that no header is needed: paths and ids match no speech."""
+    """Every cell with words in it, so that no header is needed. A split by the wrong mark only adds harmless text."""
     if name.endswith(".tsv"):
-        return re.split(r"[\t\r\n]+", content)
-    delimiter = max(",;\t|", key=content.partition("\n")[0].count)
-    return [
-        cell
-        for row in csv.reader(io.StringIO(content), delimiter=delimiter)
-        for cell in row
-        if " " in cell or not cell.isascii()
-    ]
+        cells = re.split(r"[\t\r\n]+", content)
+    else:
+        tables = (csv.reader(io.StringIO(content, newline=""), delimiter=mark) for mark in ",;\t")
+        cells = [cell for table in tables for row in table for cell in row]
+    return [cell for cell in dict.fromkeys(cells) if " " in cell or not cell.isascii()]
 
 
 def _sentences(path: str) -> list[str]:
