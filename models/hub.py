@@ -4,14 +4,14 @@ import re
 from contextlib import nullcontext
 from pathlib import Path
 
-from huggingface_hub import snapshot_download
-from huggingface_hub.errors import HfHubHTTPError, HFValidationError, LocalEntryNotFoundError
+from huggingface_hub import snapshot_download, try_to_load_from_cache
 from huggingface_hub.utils import disable_progress_bars
 
 from owsmith.schemas.errors import UserError
 
 # Safetensors only: the other weight formats are pickles, which can run code.
 _FILES = ["*.json", "*.safetensors"]
+_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
 def fetch(name: str, progress: bool = False) -> Path:
@@ -22,11 +22,19 @@ def fetch(name: str, progress: bool = False) -> Path:
         try:
             with nullcontext() if progress else disable_progress_bars():
                 folder = Path(snapshot_download(repository, revision=revision or None, allow_patterns=_FILES))
-        except (HfHubHTTPError, HFValidationError, LocalEntryNotFoundError) as error:
-            raise UserError(
-                f"The model {name} could not be fetched ({type(error).__name__}): "
-                "check its name and the network, or name a local folder in the recipe."
-            ) from error
+        except Exception as error:  # the hub's client lets its HTTP library's errors through, of many kinds
+            # A cache that was copied to a host without a network may lack the listing that the client looks for.
+            cached = (
+                try_to_load_from_cache(repository, "config.json", revision=revision or None)
+                if _NAME.fullmatch(repository)
+                else None
+            )
+            if not isinstance(cached, str):
+                raise UserError(
+                    f"The model {name} could not be fetched ({type(error).__name__}): "
+                    "check its name and the network, or name a local folder in the recipe."
+                ) from error
+            folder = Path(cached).parent
     if not any(folder.glob("*.safetensors")):
         raise UserError(f"The model {name} has no .safetensors weights: convert them, since pickles are not loaded.")
     return folder

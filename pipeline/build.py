@@ -10,7 +10,7 @@ from owsmith.pipeline import storage
 from owsmith.pipeline.export.folder import read_manifest
 from owsmith.pipeline.export.transforms import WriteCorpus
 from owsmith.pipeline.measure.transforms import Measure
-from owsmith.pipeline.runner import CLUSTER_RUNNERS, open_pipeline
+from owsmith.pipeline.runner import CLUSTER_RUNNERS, default_workers, open_pipeline
 from owsmith.pipeline.select.transforms import AssignSplits, Deduplicate, ExcludeTestSets, FilterLines
 from owsmith.pipeline.sources.folders import find_files
 from owsmith.pipeline.sources.transforms import ListRecordings
@@ -70,6 +70,7 @@ def build(
         for name in settings.measure.models:  # a first build is sure to need them, so a failure can come at once
             hub.fetch(name, progress=progress and sys.stderr.isatty())
     measure = Measure(settings, evidence)
+    workers = workers or default_workers(may_use_gpu=settings.measure.device != "cpu")
     with open_pipeline(runner, workers, beam_options, progress) as pipeline:
         selections = pipeline | ListRecordings(paths, settings, license) | measure | FilterLines(settings) | exclusion
         _ = selections | Deduplicate(settings) | AssignSplits(settings) | write

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import as_completed
 from contextlib import contextmanager
@@ -23,6 +24,7 @@ CLUSTER_RUNNERS = {"spark": "SparkRunner", "flink": "FlinkRunner", "dataflow": "
 _STEP_NAME = re.compile(r" \[while running '.*")
 _WORKER_BYTES = 2 * 2**30
 _MAX_DEFAULT_WORKERS = 64
+_MAX_GPU_WORKERS = 8  # each takes 1.4 GB of the GPU
 _DEATHS_OF_A_BROKEN_SET_UP = 3
 
 
@@ -90,10 +92,11 @@ def spread(
     return beam.ParDo(_SpreadFn(function, title, seconds, if_killed))
 
 
-def default_workers() -> int:
+def default_workers(may_use_gpu: bool = True) -> int:
     """One for each core that this process may use, as far as the memory goes."""
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return max(1, min(cpu_count(), memory // _WORKER_BYTES, _MAX_DEFAULT_WORKERS))
+    most = _MAX_GPU_WORKERS if may_use_gpu and shutil.which("nvidia-smi") else _MAX_DEFAULT_WORKERS
+    return max(1, min(cpu_count(), memory // _WORKER_BYTES, most))
 
 
 @contextmanager

@@ -24,6 +24,9 @@ _loading = threading.Lock()
 def _cached(kind: Callable[..., Any], *arguments: Any) -> Any:
     # Cores are shared out by recording and by chunk. More threads in one product would also change its last bits.
     torch.set_num_threads(1)
+    # cuDNN plans afresh for each new shape, and no two lines are of one length: on an H100 it was 9 times slower.
+    torch.backends.cudnn.enabled = False
+    torch.backends.cuda.enable_cudnn_sdp(False)
     try:
         return kind(*arguments)
     except UserError:
