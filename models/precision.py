@@ -30,6 +30,8 @@ class Compute:
         network.eval().requires_grad_(False).to(self.device, self.dtype)
         if self.precision == "int8":
             quantise_linear_layers(network)
+            for parameter in network.parameters():  # what is left would keep the whole checkpoint mapped
+                parameter.data = parameter.data.clone()
         return network
 
 

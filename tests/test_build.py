@@ -140,6 +140,7 @@ def plain(sample, tmp_path_factory):
     truncated = save_audio(raw / "truncated.flac", bread, "flac")
     truncated.write_bytes(truncated.read_bytes()[: truncated.stat().st_size // 2])
     (raw / "truncated.vtt").write_text(cues["bread"])
+    save_audio(raw / "uncaptioned.wav", stars).rename(raw / os.fsdecode(b"Latin-1 \xe9.wav"))
     (raw / "garbage.mp3").write_bytes(np.random.default_rng(0).bytes(5000))
     save_silent_film(raw / "film.mp4")
     save_audio(raw / "silence.wav", np.zeros(16_000 * 20))
@@ -163,6 +164,7 @@ def test_each_bad_recording_goes_to_the_ledger_with_its_cause(plain):
     assert {name: row["reason"] for name, row in ledger(plain).items()} == {
         "déjà vu/Étoiles 1": None,
         "truncated": "truncated_audio",
+        "Latin-1 \\udce9": "no_captions",
         "garbage": "corrupt_audio",
         "film": "no_audio",
         "silence": "not_spoken",

@@ -82,7 +82,7 @@ def parse_captions(content: str, name: str) -> Captions:
     """Parse a file's text; `name` gives the format, and stands in messages."""
     content = re.sub(r"\r+\n|\r", "\n", content.replace("\ufeff", "")).rstrip("\0\x1a")
     try:
-        if "\0" in content:
+        if content.count("\0") > len(content) / 20:
             raise ValueError("it is not text")
         cues, automatic = _parse(content, posixpath.splitext(name)[1].lower()) if content.strip() else ([], False)
     except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError, ParseError) as error:

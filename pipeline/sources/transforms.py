@@ -8,7 +8,7 @@ import apache_beam as beam
 from owsmith.pipeline import storage
 from owsmith.pipeline.runner import spread
 from owsmith.pipeline.sources.folders import find_files
-from owsmith.pipeline.sources.recordings import describe_recording, settle_identity, unreadable_recording
+from owsmith.pipeline.sources.recordings import describe_recording, printable, settle_identity, unreadable_recording
 from owsmith.schemas.licenses import UNSPECIFIED, normalise_license
 from owsmith.schemas.recipe import Recipe
 
@@ -27,7 +27,8 @@ class ListRecordings(beam.PTransform):
             | beam.Create(self._inputs)
             | "Find" >> beam.FlatMap(find_files)
             # Inputs may overlap; a file is then named from the outermost.
-            | "By file" >> beam.Map(lambda group: ((group.folder, group.media or group.stem), group))
+            | "By file"
+            >> beam.Map(lambda group: (printable(storage.join(group.folder, group.media or group.stem)), group))
             | "Once each" >> beam.CombinePerKey(lambda groups: min(groups, key=lambda group: group.root))
             | beam.Values()
             | "Describe" >> spread(self._describe, if_killed=unreadable_recording)

@@ -1,0 +1,44 @@
+"""Time a whole command, and watch the memory of each of its processes."""
+
+import platform
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+OWSMITH = [sys.executable, "-m", "owsmith"]
+
+
+class Timing(NamedTuple):
+    seconds: float
+    peak_gigabytes: float  # of the largest process
+
+    def against(self, audio_seconds: float) -> str:
+        return f"{self.seconds:.0f} s, {audio_seconds / self.seconds:.1f}x real time, {self.peak_gigabytes:.2f} GB"
+
+
+def timed(*command: object) -> Timing:
+    began, peak = time.perf_counter(), 0
+    process = psutil.Popen([str(part) for part in command], stdout=subprocess.DEVNULL)
+    while process.poll() is None:
+        with suppress(psutil.NoSuchProcess):
+            peak = max(peak, *(each.memory_info().rss for each in [process, *process.children(recursive=True)]))
+        time.sleep(0.2)
+    if process.returncode:
+        sys.exit(f"{command} failed")
+    return Timing(time.perf_counter() - began, peak / 1e9)
+
+
+def hardware() -> str:
+    info = Path("/proc/cpuinfo")
+    names = (
+        [line.partition(": ")[2] for line in info.read_text().splitlines() if "model name" in line]
+        if info.exists()
+        else []
+    )
+    return f"{psutil.cpu_count()} cores of {names[0] if names else platform.processor()}"
