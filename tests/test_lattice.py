@@ -115,6 +115,13 @@ def test_a_recording_that_loops_is_followed_by_its_caption_times():
     assert_placed_at(banded(emissions, lines, np.array(starts, float))[0], starts)
 
 
+def test_times_far_past_the_end_are_no_guide():
+    rng = np.random.default_rng(5)
+    lines = random_lines(rng, 40) * 8
+    emissions, starts = say(rng, lines)
+    assert_placed_at(banded(emissions, lines, np.array(starts) + 1_800_000.0)[0], starts)
+
+
 def test_the_path_is_the_same_in_small_blocks(monkeypatch):
     rng = np.random.default_rng(3)
     lines = random_lines(rng, 80)

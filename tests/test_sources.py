@@ -1,4 +1,5 @@
 import json
+import os
 import unicodedata
 
 import numpy as np
@@ -136,6 +137,16 @@ def test_links_are_followed_but_not_round_in_circles(tmp_path):
     (tmp_path / "raw/linked").symlink_to(tmp_path / "elsewhere")
     (tmp_path / "raw/loop").symlink_to(tmp_path / "raw")
     assert [recording.id for recording in recordings(tmp_path / "raw").values()] == ["linked/a"]
+
+
+def test_a_link_to_a_file_is_stamped_by_the_file_and_a_broken_one_stops_nothing(tmp_path):
+    (tmp_path / "raw").mkdir()
+    (tmp_path / "raw/a.wav").symlink_to(save_audio(tmp_path / "real.wav", TONE))
+    (tmp_path / "raw/b.wav").symlink_to(tmp_path / "gone.wav")
+    before = recordings(tmp_path / "raw")
+    os.utime(tmp_path / "real.wav", (0, 0))
+    assert recordings(tmp_path / "raw")["a.wav"].stamp != before["a.wav"].stamp
+    assert before["b.wav"].fault.reason == Reason.CORRUPT_AUDIO
 
 
 @pytest.mark.parametrize(

@@ -71,7 +71,8 @@ def find_band(greedy: Greedy, lines: list[np.ndarray], frames: int, cue_frames: 
     anchor_frames, anchor_letters = find_anchors(greedy, np.concatenate(lines))
 
     # The pace at which the text should pass: by the captions' clock if there is one, else with the letters heard.
-    timed = np.isfinite(cue_frames)
+    # Times far past the end, such as broadcast time codes that start at ten hours, are no guide.
+    timed = cue_frames < 2 * frames
     if timed.sum() > len(lines) / 2 and np.ptp(cue_frames[timed]) > frames / 4:
         cue_clock = np.maximum.accumulate(cue_frames[timed])
         shift = np.interp(anchor_letters, starts[:-1][timed], cue_clock) - anchor_frames
