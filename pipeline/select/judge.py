@@ -22,11 +22,11 @@ _FULL_GAIN = 4.0  # about that of a right line in clear speech
 _STRONG_GAIN = 2.0
 _DEAF_GAIN = 0.15  # a witness whose gains stay this near zero, on right and wrong lines alike, is not listening
 _TRUSTED_SHARE = 0.25  # of a track's lines; if fewer pass, those may have passed by chance
-_HARDSHIP = 2.0
+_HARDSHIP = 2.0  # how fast the limit on dispute rises with the recording's usual character error
 
 
 def line_score(line: Line) -> float:
-    """From 0 to 1: the better of the two models' agreement with the line."""
+    """From 0 to 1: the aligner's agreement with the line, or the witness's where the aligner lacks the language."""
     if not (placement := line.placement):
         return 0.0
     if placement.ctc_score is not None:
