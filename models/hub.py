@@ -1,51 +1,86 @@
-"""Find a model's files, given a folder or a Hugging Face name with an optional `@revision`."""
+"""Find a model's files, given a path or a Hugging Face name with an optional `@revision`."""
 
+import glob
 import re
 from contextlib import nullcontext
 from pathlib import Path
 
+import yaml
 from huggingface_hub import snapshot_download, try_to_load_from_cache
 from huggingface_hub.utils import disable_progress_bars
 
 from owsmith.schemas.errors import UserError
 
-# Safetensors only: the other weight formats are pickles, which can run code.
+ESPNET_INDEX = "meta.yaml"
+# Other weight formats are pickles, which can run code. ESPnet has no other, so its tensors are read without that.
 _FILES = ["*.json", "*.safetensors"]
+_OTHER_FILES = ["*.model", ESPNET_INDEX]
+_SECOND_COPIES = "*.fp32*"
 _NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
+def is_espnet(path: Path) -> bool:
+    return path.is_file() or (path / ESPNET_INDEX).exists()
+
+
+def espnet_files(path: Path) -> tuple[Path, Path]:
+    """The training config and the weights."""
+    if path.is_file():
+        return path.with_name("config.yaml"), path
+    try:
+        index = yaml.safe_load((path / ESPNET_INDEX).read_bytes())
+        return path / index["yaml_files"]["s2t_train_config"], path / index["files"]["s2t_model_file"]
+    except (yaml.YAMLError, KeyError, TypeError) as error:
+        raise UserError(f"{path / ESPNET_INDEX} names no s2t config and weights: name an OWSM model.") from error
+
+
+def _download(repository: str, revision: str | None) -> Path:
+    def download(patterns: list[str]) -> Path:
+        return Path(
+            snapshot_download(repository, revision=revision, allow_patterns=patterns, ignore_patterns=_SECOND_COPIES)
+        )
+
+    folder = download(_FILES + _OTHER_FILES)
+    if is_espnet(folder):  # a release may hold several checkpoints of many gigabytes, and its index says which
+        return download([glob.escape(file.relative_to(folder).as_posix()) for file in espnet_files(folder)])
+    return folder
+
+
 def fetch(name: str, progress: bool = False) -> Path:
-    """The folder that holds the model, downloaded on first use."""
-    folder = Path(name)
-    if not folder.is_dir():
+    """Where the model is, downloaded on first use."""
+    path = Path(name)
+    if not (path.is_dir() or (path.suffix == ".pth" and path.is_file())):
         repository, _, revision = name.partition("@")
+        if path.exists() or not _NAME.fullmatch(repository):
+            raise UserError(f"{name} is no model: give a model's folder, or a hub name such as openai/whisper-base.")
         try:
             with nullcontext() if progress else disable_progress_bars():
-                folder = Path(snapshot_download(repository, revision=revision or None, allow_patterns=_FILES))
+                path = _download(repository, revision or None)
+        except UserError:
+            raise
         except Exception as error:  # the hub's client lets its HTTP library's errors through, of many kinds
             # A cache that was copied to a host without a network may lack the listing that the client looks for.
-            cached = (
-                try_to_load_from_cache(repository, "config.json", revision=revision or None)
-                if _NAME.fullmatch(repository)
-                else None
-            )
-            if not isinstance(cached, str):
+            files = ("config.json", "owsmith.json", ESPNET_INDEX)
+            cached = (try_to_load_from_cache(repository, file, revision=revision or None) for file in files)
+            if not (found := next((each for each in cached if isinstance(each, str)), None)):
                 raise UserError(
                     f"The model {name} could not be fetched ({type(error).__name__}): "
-                    "check its name and the network, or name a local folder in the recipe."
+                    "check its name and the network, or name a local folder."
                 ) from error
-            folder = Path(cached).parent
-    if not any(folder.glob("*.safetensors")):
+            path = Path(found).parent
+    if not is_espnet(path) and not any(path.glob("*.safetensors")):
+        if checkpoint := min(path.glob("*.pth"), default=None):
+            raise UserError(f"{name} has no {ESPNET_INDEX} to say which weights to load: name a file, as {checkpoint}.")
         raise UserError(f"The model {name} has no .safetensors weights: convert them, since pickles are not loaded.")
-    return folder
+    return path
 
 
 def version(name: str) -> str:
     """What identifies the model's weights, found without loading them."""
     if re.search(r"@[0-9a-f]{40}$", name):
         return name
-    folder = fetch(name)
-    if not Path(name).is_dir():
-        return f"{name.partition('@')[0]}@{folder.name}"
-    files = sorted(file for pattern in _FILES for file in folder.glob(pattern))
+    path = fetch(name)
+    if not Path(name).exists():
+        return f"{name.partition('@')[0]}@{path.name}"
+    files = espnet_files(path) if is_espnet(path) else sorted(file for each in _FILES for file in path.glob(each))
     return ";".join(f"{file.name}:{file.stat().st_size}:{file.stat().st_mtime_ns}" for file in files)

@@ -7,6 +7,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from owsmith.models.checkpoints.layouts import load_model as load_model
+    from owsmith.models.checkpoints.layouts import save_model as save_model
+    from owsmith.models.decoding.recogniser import Recogniser as Recogniser
+    from owsmith.models.model import Model as Model
+    from owsmith.models.model import create_model as create_model
+    from owsmith.models.networks.presets import PRESETS as PRESETS
     from owsmith.pipeline.build import build as build
     from owsmith.pipeline.captions.read import read_captions as read_captions
     from owsmith.pipeline.crawl.session import open_crawl as open_crawl
@@ -16,6 +22,7 @@ if TYPE_CHECKING:
     from owsmith.pipeline.crawl.transforms import crawl as crawl
     from owsmith.pipeline.demo import demo as demo
     from owsmith.pipeline.export.manifest import read_manifest as read_manifest
+    from owsmith.pipeline.export.tokenizer import train_tokenizer as train_tokenizer
     from owsmith.pipeline.export.transforms import WriteCorpus as WriteCorpus
     from owsmith.pipeline.measure.transforms import Measure as Measure
     from owsmith.pipeline.runner import open_pipeline as open_pipeline
@@ -26,6 +33,8 @@ if TYPE_CHECKING:
     from owsmith.pipeline.sources.transforms import ListRecordings as ListRecordings
     from owsmith.pipeline.takedown.request import takedown as takedown
     from owsmith.pipeline.text.clean import clean_text as clean_text
+    from owsmith.pipeline.transcribe.files import transcribe as transcribe
+    from owsmith.pipeline.transcribe.formats import format_transcript as format_transcript
     from owsmith.schemas.corpus import Manifest as Manifest
     from owsmith.schemas.crawl import CrawlSettings as CrawlSettings
     from owsmith.schemas.crawl import CrawlSummary as CrawlSummary
@@ -34,6 +43,8 @@ if TYPE_CHECKING:
     from owsmith.schemas.reasons import Reason as Reason
     from owsmith.schemas.recipe import Recipe as Recipe
     from owsmith.schemas.recipe import load_recipe as load_recipe
+    from owsmith.schemas.transcript import Decoding as Decoding
+    from owsmith.schemas.transcript import Transcript as Transcript
 
 _HOMES = {
     "build": "pipeline.build",
@@ -55,6 +66,17 @@ _HOMES = {
     "FetchVideos": "pipeline.crawl.transforms",
     "open_crawl": "pipeline.crawl.session",
     "takedown": "pipeline.takedown.request",
+    "transcribe": "pipeline.transcribe.files",
+    "format_transcript": "pipeline.transcribe.formats",
+    "train_tokenizer": "pipeline.export.tokenizer",
+    "Recogniser": "models.decoding.recogniser",
+    "load_model": "models.checkpoints.layouts",
+    "save_model": "models.checkpoints.layouts",
+    "create_model": "models.model",
+    "Model": "models.model",
+    "PRESETS": "models.networks.presets",
+    "Decoding": "schemas.transcript",
+    "Transcript": "schemas.transcript",
     "CrawlSettings": "schemas.crawl",
     "CrawlSummary": "schemas.crawl",
     "Manifest": "schemas.corpus",

@@ -12,9 +12,9 @@ from owsmith.models import hub
 from owsmith.models.ctc import HuggingFaceCtc
 from owsmith.models.int8 import Int8Linear, gelu_in_place
 from owsmith.models.precision import Compute, choose_compute
+from owsmith.models.voice import Voice
 from owsmith.models.wav2vec2 import speed_up
 from owsmith.models.witness import Witness
-from owsmith.pipeline.align.voice import Voice
 from owsmith.pipeline.audio import decode
 from owsmith.pipeline.measure.models import Models
 from owsmith.schemas.languages import likeliest

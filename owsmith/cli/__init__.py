@@ -4,11 +4,13 @@ import io
 import logging
 import signal
 import sys
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 import owsmith
+from owsmith.cli import models
+from owsmith.cli.options import option
 from owsmith.schemas.crawl import CrawlSettings
 from owsmith.schemas.errors import UserError
 
@@ -40,34 +42,28 @@ def _hours_by_language(entries: list[str]) -> dict[str, float]:
         raise UserError("--language-hours cannot be read: write it like de=100,fr=50,other=0.") from None
 
 
-def _option(metavar: str, text: str, default: str = "") -> Any:
-    return typer.Option(
-        metavar=metavar, help=f"{text}  [default: {default}]" if default else text, show_default=not default
-    )
-
-
 @app.command()
 def crawl(
     context: typer.Context,
-    out: Annotated[str, _option("RAW", "A new folder, or a crawl to go on with.")],
+    out: Annotated[str, option("RAW", "A new folder, or a crawl to go on with.")],
     seeds: Annotated[
         list[str] | None,
         typer.Argument(metavar="SEED...", help="Queries, files of them, Wikipedia title dumps, or YouTube addresses."),
     ] = None,
-    hours: Annotated[float, _option("H", "The most that the folder may hold.", "no limit")] = CrawlSettings.hours,
+    hours: Annotated[float, option("H", "The most that the folder may hold.", "no limit")] = CrawlSettings.hours,
     language_hours: Annotated[
-        list[str] | None, _option("LIST", "The most for each language: 100, or de=100,fr=50,other=0.")
+        list[str] | None, option("LIST", "The most for each language: 100, or de=100,fr=50,other=0.")
     ] = None,
     channel_hours: Annotated[
-        float, _option("H", "The most for each channel.", "no limit")
+        float, option("H", "The most for each channel.", "no limit")
     ] = CrawlSettings.channel_hours,
-    depth: Annotated[int | None, _option("N", "How far to follow channels.", "1 from a search, else 0")] = None,
-    search_results: Annotated[int, _option("N", "The most videos from one query.")] = CrawlSettings.search_results,
-    requests_per_minute: Annotated[float, _option("N", "Of all workers together.")] = CrawlSettings.requests_per_minute,
+    depth: Annotated[int | None, option("N", "How far to follow channels.", "1 from a search, else 0")] = None,
+    search_results: Annotated[int, option("N", "The most videos from one query.")] = CrawlSettings.search_results,
+    requests_per_minute: Annotated[float, option("N", "Of all workers together.")] = CrawlSettings.requests_per_minute,
     pause_minutes: Annotated[
-        float, _option("N", "The first pause when YouTube pushes back.")
+        float, option("N", "The first pause when YouTube pushes back.")
     ] = CrawlSettings.pause_minutes,
-    workers: Annotated[int, _option("N", "Videos in hand at a time.")] = CrawlSettings.workers,
+    workers: Annotated[int, option("N", "Videos in hand at a time.")] = CrawlSettings.workers,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List what would be fetched; change nothing.")] = False,
     refresh: Annotated[bool, typer.Option("--refresh", help="Read searches and channels again.")] = False,
 ) -> None:
@@ -135,9 +131,9 @@ def build(
 @app.command()
 def takedown(
     folders: Annotated[list[str], typer.Argument(metavar="FOLDER...", help="Corpora, and the crawls they came from.")],
-    video: Annotated[list[str] | None, _option("ID", "A recording's id, or its address. May be repeated.")] = None,
-    channel: Annotated[list[str] | None, _option("ID", "A channel's id, or its address. May be repeated.")] = None,
-    evidence: Annotated[list[str] | None, _option("DIR", "Evidence that is kept outside its corpus.")] = None,
+    video: Annotated[list[str] | None, option("ID", "A recording's id, or its address. May be repeated.")] = None,
+    channel: Annotated[list[str] | None, option("ID", "A channel's id, or its address. May be repeated.")] = None,
+    evidence: Annotated[list[str] | None, option("DIR", "Evidence that is kept outside its corpus.")] = None,
     workers: Workers = None,
 ) -> None:
     """Remove a video or a channel, with its copies, and keep it out of later builds and crawls."""
@@ -158,6 +154,10 @@ def demo(
 
     print("The sample's voices are synthetic. The first run downloads about 820 MB of models.", file=sys.stderr)
     print_demo(owsmith.demo(out, workers=workers, progress=True), out)
+
+
+app.command()(models.transcribe)
+app.command()(models.convert)
 
 
 def main() -> None:

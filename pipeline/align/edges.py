@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from owsmith.pipeline.align.voice import SOME_VOICE, Voice
+from owsmith.models.voice import SOME_VOICE, Voice
 from owsmith.schemas.records import Span
 from owsmith.schemas.units import Seconds
 

@@ -6,8 +6,8 @@ from itertools import pairwise
 import numpy as np
 
 from owsmith.models.ctc import CtcModel
+from owsmith.models.voice import FRAME, SURELY_NO_VOICE, Voice, true_runs
 from owsmith.pipeline.align.emissions import KEPT_COLUMNS, Emissions
-from owsmith.pipeline.align.voice import FRAME, Voice, true_runs
 from owsmith.pipeline.audio import Audio
 from owsmith.pipeline.workers import on_spare_cores
 from owsmith.schemas.records import Span
@@ -17,15 +17,13 @@ from owsmith.schemas.units import SAMPLE_RATE, Seconds
 _SHORTEST_CHUNK: Seconds = 6.0
 _LONGEST_CHUNK: Seconds = 12.0
 _CONTEXT: Seconds = 0.2
-# Only what the detector is sure of is left out, and with a margin: it misses some speech under music.
-_SURELY_NO_VOICE = 0.05
 _LONG_SILENCE: Seconds = 3.0
 _SILENCE_MARGIN: Seconds = 1.0
 
 
 def _sounding(voice: Voice, duration: Seconds) -> Iterator[Span]:
     start = 0.0
-    for first, last in true_runs(voice.speech < _SURELY_NO_VOICE) * FRAME:
+    for first, last in true_runs(voice.speech < SURELY_NO_VOICE) * FRAME:
         if last - first >= _LONG_SILENCE:
             yield Span(start, first + _SILENCE_MARGIN)
             start = last - _SILENCE_MARGIN

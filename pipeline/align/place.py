@@ -7,6 +7,7 @@ import numpy as np
 from rapidfuzz.distance import Levenshtein
 
 from owsmith.models.ctc import CtcModel
+from owsmith.models.voice import SOME_VOICE, Voice
 from owsmith.pipeline.align.alphabet import Alphabet
 from owsmith.pipeline.align.band import find_band
 from owsmith.pipeline.align.clock import fit_clock
@@ -14,7 +15,6 @@ from owsmith.pipeline.align.edges import Edges, find_edges
 from owsmith.pipeline.align.emissions import Emissions, Greedy
 from owsmith.pipeline.align.lattice import Costs, LetterFrames, align_lines
 from owsmith.pipeline.align.script import Script, fit_script
-from owsmith.pipeline.align.voice import SOME_VOICE, Voice
 from owsmith.pipeline.text.lines import CaptionLine
 from owsmith.schemas.evidence import Line, Placement, Word
 from owsmith.schemas.records import Span

@@ -8,7 +8,7 @@ from array import array
 from collections.abc import Iterator
 
 from owsmith.pipeline import storage
-from owsmith.pipeline.text.words import split_words
+from owsmith.schemas.words import split_words
 
 MAX_KEYWORDS = 100_000  # over a year of searching at the default rate
 _SHORTEST, _LONGEST = 3, 30

@@ -11,9 +11,8 @@ from owsmith.pipeline.export.files import write_lines
 from owsmith.pipeline.lookup import Lookup
 from owsmith.schemas.corpus import CorpusFile, Row
 from owsmith.schemas.languages import to_iso639_3
-from owsmith.schemas.units import WINDOW_SECONDS, Seconds
+from owsmith.schemas.units import TIME_STEP, WINDOW_SECONDS, Seconds
 
-_TIME_STEP: Seconds = 0.02
 # OWSM's tokenizer would take `<na>` or `<0.00>` in a label for a token. It leaves these two marks as they are.
 _NOT_TOKENS = str.maketrans("<>＜＞﹤﹥", "‹›‹›‹›")
 
@@ -24,7 +23,7 @@ def _plain(text: str | None) -> str:
 
 
 def _time(time: Seconds) -> str:
-    return f"<{min(round(time / _TIME_STEP) * _TIME_STEP, WINDOW_SECONDS):.2f}>"
+    return f"<{min(round(time / TIME_STEP) * TIME_STEP, WINDOW_SECONDS):.2f}>"
 
 
 def _owsm_entry(row: Row, corpus: str) -> tuple[str, dict[str, str]]:

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from owsmith.pipeline.text.words import join_texts
 from owsmith.schemas.evidence import Evidence, Line, Rendering
 from owsmith.schemas.reasons import Reason
 from owsmith.schemas.records import Span
 from owsmith.schemas.units import Seconds
+from owsmith.schemas.words import join_texts
 
 
 class View(NamedTuple):

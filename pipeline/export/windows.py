@@ -16,7 +16,6 @@ from owsmith.pipeline.select.pack import Window, pack
 from owsmith.pipeline.select.selection import Selection
 from owsmith.pipeline.sources.archives import Files, stamp_of
 from owsmith.pipeline.sources.timeline import open_timeline
-from owsmith.pipeline.text.words import join_texts
 from owsmith.pipeline.workers import on_spare_cores
 from owsmith.schemas.corpus import WINDOW_SCHEMA, Row
 from owsmith.schemas.errors import BadRecording, UserError
@@ -24,6 +23,7 @@ from owsmith.schemas.evidence import Evidence
 from owsmith.schemas.recipe import PackSettings, Recipe
 from owsmith.schemas.records import Recording, Span
 from owsmith.schemas.units import SAMPLE_RATE
+from owsmith.schemas.words import join_texts
 
 _ENCODED_AT_ONCE = 64
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from owsmith.models.text_language import is_readable, read_languages
+from owsmith.models.voice import FRAME, VOICED, Voice
 from owsmith.models.witness import Hearing, Witness
-from owsmith.pipeline.align.voice import FRAME, VOICED, Voice
 from owsmith.pipeline.audio import Audio
 from owsmith.pipeline.measure.models import Models
 from owsmith.pipeline.workers import on_spare_cores

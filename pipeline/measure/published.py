@@ -13,7 +13,6 @@ from owsmith.pipeline.measure.hearing import guess
 from owsmith.pipeline.measure.models import Models
 from owsmith.pipeline.measure.tracks import Candidate
 from owsmith.pipeline.select.pack import fill_windows
-from owsmith.pipeline.text.words import join_texts, split_words
 from owsmith.pipeline.workers import on_spare_cores
 from owsmith.schemas.errors import BadRecording
 from owsmith.schemas.evidence import Line, Placement
@@ -21,6 +20,7 @@ from owsmith.schemas.languages import UNDETERMINED
 from owsmith.schemas.reasons import Reason
 from owsmith.schemas.records import Span
 from owsmith.schemas.units import SAMPLE_RATE, WINDOW_SECONDS, Seconds
+from owsmith.schemas.words import join_texts, split_words
 
 _CONTEXT: Seconds = 2.0
 _SCORED_STRETCH: Seconds = 2.4  # the recipe's 30 frames of 80 ms

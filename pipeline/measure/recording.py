@@ -1,8 +1,8 @@
 """Measure one recording: a pure function of its audio, its captions and the models."""
 
+from owsmith.models.voice import Voice
 from owsmith.pipeline.align.listen import listen
 from owsmith.pipeline.align.place import place_lines
-from owsmith.pipeline.align.voice import Voice
 from owsmith.pipeline.captions.read import tidy_cues
 from owsmith.pipeline.measure.hearing import examine_lines, hear_language
 from owsmith.pipeline.measure.models import Models

@@ -7,11 +7,11 @@ from owsmith.models.text_language import is_readable, read_languages
 from owsmith.pipeline.sources.timeline import extent
 from owsmith.pipeline.text.clean import clean_text
 from owsmith.pipeline.text.lines import CaptionLine
-from owsmith.pipeline.text.words import join_texts, split_words
 from owsmith.schemas.evidence import Rendering
 from owsmith.schemas.languages import likeliest, near_twins, support
 from owsmith.schemas.records import Cue, Span, Translation
 from owsmith.schemas.units import Seconds
+from owsmith.schemas.words import join_texts, split_words
 
 _SAME_EDGE: Seconds = 0.5
 _SURE = 0.7

@@ -7,11 +7,11 @@ from owsmith.models.text_language import read_languages
 from owsmith.pipeline.captions.read import Captions, read_captions
 from owsmith.pipeline.sources.recordings import printable
 from owsmith.pipeline.text.lines import CaptionLine, caption_lines
-from owsmith.pipeline.text.words import split_words
 from owsmith.schemas.errors import BadRecording
 from owsmith.schemas.languages import UNDETERMINED, likeliest, near_twins, support
 from owsmith.schemas.reasons import Reason
 from owsmith.schemas.records import Recording, Track
+from owsmith.schemas.words import split_words
 
 _SAMPLE_LENGTH = 20_000
 _CONFIDENT = 0.5

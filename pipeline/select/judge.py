@@ -11,11 +11,11 @@ from owsmith.models.text_language import is_readable
 from owsmith.pipeline.measure.store import Measured
 from owsmith.pipeline.select.selection import Selection
 from owsmith.pipeline.text.lines import MAX_LINE_LENGTH
-from owsmith.pipeline.text.words import split_words
 from owsmith.schemas.evidence import Evidence, Guess, Line, Placement, Testimony
 from owsmith.schemas.languages import UNDETERMINED, near_twins
 from owsmith.schemas.reasons import Reason
 from owsmith.schemas.recipe import FilterSettings
+from owsmith.schemas.words import split_words
 
 _UNWITNESSED_ERROR = 0.3  # the most that the aligner may disagree where it is the only judge
 _FULL_GAIN = 4.0  # about that of a right line in clear speech

@@ -10,9 +10,9 @@ from owsmith.pipeline.select.selection import Selection
 from owsmith.pipeline.select.shingles import Shingler
 from owsmith.pipeline.sources.test_sets import read_test_set
 from owsmith.pipeline.text.spoken import spoken_form
-from owsmith.pipeline.text.words import split_words
 from owsmith.schemas.languages import likeliest
 from owsmith.schemas.reasons import Reason
+from owsmith.schemas.words import split_words
 
 MIN_SENTENCE_WORDS = 5  # a shorter sentence is common property
 

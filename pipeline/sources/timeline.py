@@ -8,12 +8,12 @@ from dataclasses import dataclass, field, replace
 
 from owsmith.pipeline.audio import Audio
 from owsmith.pipeline.sources.archives import Files, open_location
-from owsmith.pipeline.text.words import split_words
 from owsmith.schemas.errors import BadRecording
 from owsmith.schemas.evidence import Gap, Line
 from owsmith.schemas.reasons import Reason
 from owsmith.schemas.records import Cue, Location, Part, Recording, Span, Translation
 from owsmith.schemas.units import Seconds
+from owsmith.schemas.words import split_words
 
 _TOUCHING: Seconds = 0.02  # sources round their times to this
 _LONGEST_PAUSE: Seconds = 2.0

@@ -10,8 +10,8 @@ import numpy as np
 from owsmith.pipeline.select.dedup import PASSAGE_WORDS, SHINGLE_WORDS, same_pace
 from owsmith.pipeline.select.overlap import among
 from owsmith.pipeline.select.shingles import Shingler
-from owsmith.pipeline.text.words import split_words
 from owsmith.schemas.units import Seconds
+from owsmith.schemas.words import split_words
 
 PACE_STEPS = SHINGLE_WORDS - 1
 # In place of a pace: text that was never timed, which stands for any reading, and text that its audio does not have.

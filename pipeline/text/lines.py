@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import regex
 
 from owsmith.pipeline.text.clean import clean_text
-from owsmith.pipeline.text.words import CJK
 from owsmith.schemas.records import Cue, Span
+from owsmith.schemas.words import CJK
 
 # A paragraph must fit into windows, and one slip in it must not cost it all. A long sentence is left whole.
 _PARAGRAPH_LENGTH = 250

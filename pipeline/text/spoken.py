@@ -8,8 +8,8 @@ from typing import NamedTuple
 import regex
 from num2words import num2words
 
-from owsmith.pipeline.text.words import LETTERS_WORD, fold
 from owsmith.schemas.languages import to_short_code
+from owsmith.schemas.words import LETTERS_WORD, fold
 
 _NUMBER = r"\d{1,3}(?:[,. ]\d{3}(?!\d)){1,5}(?:[.,]\d+)?|\d+(?:[.,:]\d+)?"
 _TOKEN = regex.compile(

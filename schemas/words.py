@@ -27,9 +27,13 @@ def split_words(text: str) -> list[str]:
     return [fold(word) for word in _WORD.findall(unicodedata.normalize("NFKC", text))]
 
 
+def is_unspaced(word: str) -> bool:
+    return bool(_UNSPACED_LETTER.match(word))
+
+
 def word_weight(word: str) -> float:
     """About how much of a word this is: two letters of a script without spaces make one."""
-    return 0.5 if _UNSPACED_LETTER.match(word) else 1.0
+    return 0.5 if is_unspaced(word) else 1.0
 
 
 def join_texts(texts: Iterable[str]) -> str:

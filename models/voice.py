@@ -5,14 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from owsmith.models.sound import Sound
 from owsmith.models.vad import CONTEXT_SAMPLES, FRAME_SAMPLES, VoiceDetector
-from owsmith.pipeline.audio import Audio
 from owsmith.schemas.records import Span
 from owsmith.schemas.units import SAMPLE_RATE, Seconds
 
 FRAME: Seconds = FRAME_SAMPLES / SAMPLE_RATE
 VOICED = 0.5
 SOME_VOICE = 0.35
+SURELY_NO_VOICE = 0.05  # it misses some speech under music, so only what lies below this may go unheard
 _BLOCK_FRAMES = 512
 _FULL_LEVEL = 0.1  # the detector misses quiet speech, so each block is brought up to this
 
@@ -28,8 +29,8 @@ class Voice:
     level: np.ndarray  # decibels below full scale
 
     @classmethod
-    def of(cls, audio: Audio, detector: VoiceDetector) -> "Voice":
-        speech, level, state = [], [], None
+    def of(cls, audio: Sound, detector: VoiceDetector) -> "Voice":
+        speech, level, state = [np.zeros(0, np.float32)], [np.zeros(0, np.float32)], None
         for first in range(0, audio.length, _BLOCK_FRAMES * FRAME_SAMPLES):
             samples = audio.samples(first - CONTEXT_SAMPLES, first + _BLOCK_FRAMES * FRAME_SAMPLES)
             samples = np.pad(samples, (0 if first else CONTEXT_SAMPLES, 0))
@@ -58,10 +59,13 @@ class Voice:
     def voiced_seconds(self, span: Span) -> Seconds:
         return float((self.speech[self.frames(span)] >= VOICED).sum() * FRAME)
 
-    def quietest(self, span: Span) -> Seconds:
-        """The best moment for a cut."""
+    def may_speak(self, span: Span) -> bool:
+        return bool((self.speech[self.frames(span)] >= SURELY_NO_VOICE).any())
+
+    def quietest(self, span: Span, width: int = 3) -> Seconds:
+        """The best moment for a cut: the middle of the quietest `width` frames."""
         frames = self.frames(span)
         loudness = self.level[frames] + 20 * self.speech[frames]
-        if len(loudness) < 3:
+        if len(loudness) < width:
             return (span.start + span.end) / 2
-        return (frames.start + 1.5 + int(np.convolve(loudness, np.ones(3), "valid").argmin())) * FRAME
+        return (frames.start + width / 2 + int(np.convolve(loudness, np.ones(width), "valid").argmin())) * FRAME

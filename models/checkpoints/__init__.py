@@ -1,0 +1,1 @@
+"""Models on disk: our own layout, Hugging Face's and ESPnet's."""

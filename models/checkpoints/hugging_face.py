@@ -1,0 +1,91 @@
+"""Whisper, as transformers stores it."""
+
+import json
+from pathlib import Path
+
+from safetensors.torch import load_file, save_file
+
+from owsmith.models.checkpoints.names import stored_names, stored_weights
+from owsmith.models.model import Model, empty_network, fill
+from owsmith.models.networks.whisper import AUDIO_POSITIONS, Whisper, WhisperConfig
+from owsmith.models.tokens.whisper import WhisperVocabulary
+from owsmith.schemas.errors import UserError
+
+CONFIG_FILE, _WEIGHTS_FILE = "config.json", "model.safetensors"
+_SIZES = {
+    "width": "d_model",
+    "heads": "encoder_attention_heads",
+    "encoder_layers": "encoder_layers",
+    "decoder_layers": "decoder_layers",
+    "mels": "num_mel_bins",
+    "vocabulary": "vocab_size",
+    "text_positions": "max_target_positions",
+}
+_RENAMING = (
+    (r"^encoder\.positions", "encoder.positions.weight"),
+    (r"\.positions", ".embed_positions"),
+    (r"\.embedding", ".embed_tokens"),
+    (r"\.cross_attention", ".encoder_attn"),
+    (r"\.attention", ".self_attn"),
+    (r"\.(q)uery\.|\.(k)ey\.|\.(v)alue\.|\.(out)\.", r".\1\2\3\4_proj."),
+    (r"feed_forward\.up", "fc1"),
+    (r"feed_forward\.down", "fc2"),
+    (r"feed_forward_norm", "final_norm"),
+    (r"norm\.", "layer_norm."),
+    (r"^", "model."),
+)
+
+
+def _implied(config: WhisperConfig) -> dict[str, object]:
+    """What transformers could vary, and no Whisper does."""
+    return {
+        "decoder_attention_heads": config.heads,
+        "encoder_ffn_dim": config.shape.hidden,
+        "decoder_ffn_dim": config.shape.hidden,
+        "max_source_positions": AUDIO_POSITIONS,
+        "activation_function": "gelu",
+        "scale_embedding": False,
+        "tie_word_embeddings": True,
+    }
+
+
+def read(folder: Path) -> Model:
+    stored = json.loads((folder / CONFIG_FILE).read_bytes())
+    if stored.get("model_type") != "whisper":
+        raise ValueError(f"it is a {stored.get('model_type')} model, not Whisper or OWSM")
+    config = WhisperConfig(**{ours: stored[theirs] for ours, theirs in _SIZES.items()})
+    for name, value in _implied(config).items():
+        if stored.get(name, value) != value:
+            raise ValueError(f"its {name} is {stored[name]}, which is not supported")
+    whole = folder / _WEIGHTS_FILE
+    files = [whole] if whole.exists() else folder.glob("model-*.safetensors")
+    weights = {name: tensor for file in files for name, tensor in load_file(file).items()}
+    if "proj_out.weight" in weights:  # tied, and some trainers keep this name of the two, or both
+        weights["model.decoder.embed_tokens.weight"] = weights.pop("proj_out.weight")
+    network = empty_network(config)
+    fill(network, weights, stored_names(network, _RENAMING))
+    return Model(network, WhisperVocabulary.load(folder, config.vocabulary))
+
+
+def write(model: Model, folder: Path) -> None:
+    network, vocabulary = model.network, model.vocabulary
+    if not isinstance(network, Whisper) or not isinstance(vocabulary, WhisperVocabulary):
+        raise UserError("transformers has no OWSM: choose the layout espnet or owsmith.")
+    config = network.config
+    save_file(stored_weights(network, _RENAMING), folder / _WEIGHTS_FILE, metadata={"format": "pt"})
+    vocabulary.save(folder)
+    files = {
+        CONFIG_FILE: {"model_type": "whisper", "architectures": ["WhisperForConditionalGeneration"]}
+        | {theirs: getattr(config, ours) for ours, theirs in _SIZES.items()}
+        | _implied(config)
+        | dict.fromkeys(("bos_token_id", "eos_token_id", "pad_token_id"), vocabulary.end)
+        | {"decoder_start_token_id": vocabulary.start},
+        "preprocessor_config.json": {
+            "feature_extractor_type": "WhisperFeatureExtractor",
+            "processor_class": "WhisperProcessor",
+            "feature_size": config.mels,
+        },
+        "tokenizer_config.json": {"tokenizer_class": "WhisperTokenizer", "additional_special_tokens": vocabulary.marks},
+    }
+    for name, content in files.items():
+        (folder / name).write_text(json.dumps(content, indent=2))

@@ -1,0 +1,41 @@
+"""Faster stand-ins for parts of an int8 network, for decoding on a processor."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from owsmith.models.int8 import Int8Linear
+from owsmith.models.networks.blocks import Attention, FeedForward
+from owsmith.models.networks.cache import KeysAndValues
+
+_SCORES_AT_ONCE = 2**21  # more than this do not stay in the processor's cache
+
+
+class Bf16Attention(Attention):
+    """As plain products in bf16. SDPA's kernel for processors gains nothing from bf16, and these gain up to 3 times."""
+
+    def remember(self, source: Tensor) -> KeysAndValues:
+        keys, values = (
+            each.to(torch.bfloat16, memory_format=torch.contiguous_format) for each in super().remember(source)
+        )
+        return keys, values
+
+    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, causal: bool) -> Tensor:
+        if mask is not None or causal:
+            return super().attend(queries, keys.float(), values.float(), mask, causal)
+        scaled = (queries / math.sqrt(queries.shape[-1])).to(torch.bfloat16, memory_format=torch.contiguous_format)
+        heads = max(_SCORES_AT_ONCE // (queries.shape[2] * keys.shape[2]), 1)
+        groups = zip(*(each.flatten(0, 1).split(heads) for each in (scaled, keys, values)), strict=True)
+        return torch.cat([(q @ k.mT).softmax(-1) @ v for q, k, v in groups]).view(queries.shape).float()
+
+
+def speed_up(network: nn.Module) -> None:
+    for name, module in network.named_modules():
+        if isinstance(module, FeedForward) and isinstance(module.activation, nn.GELU):
+            up: nn.Module = module.up
+            if isinstance(up, Int8Linear):
+                up.gelu, module.activation = True, nn.Identity()
+        is_cached = name.startswith("decoder.") and name.endswith(".attention")
+        if isinstance(module, Attention) and not is_cached and torch.cpu._is_avx512_bf16_supported():
+            module.__class__ = Bf16Attention

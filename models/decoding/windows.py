@@ -1,0 +1,161 @@
+"""Read a batch of 30 s windows with Whisper or OWSM: the language, the text, and other tries where it went wrong."""
+
+import zlib
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate, pairwise
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from owsmith.models.decoding.batches import as_windows
+from owsmith.models.decoding.ctc_prefix import CtcPrefix
+from owsmith.models.decoding.rules import rules_for
+from owsmith.models.decoding.search import Hypothesis, Search
+from owsmith.models.decoding.steps import Memory, Steps, of_clips
+from owsmith.models.networks.owsm import Owsm
+from owsmith.models.networks.whisper import Whisper
+from owsmith.models.tokens.multitask import context, timed_tokens
+from owsmith.models.tokens.owsm import OwsmVocabulary
+from owsmith.models.tokens.vocabulary import Vocabulary
+from owsmith.schemas.errors import UserError
+from owsmith.schemas.transcript import Decoding, Segment
+from owsmith.schemas.units import SAMPLE_RATE, Seconds
+
+# Whisper's published thresholds.
+_REPETITIVE, _UNLIKELY, _SILENT = 2.4, -1.0, 0.6
+_SWITCH_ODDS = 50  # that a window needs to leave the language of those before it
+_MAX_EXAMPLES: Seconds = 20.0
+_MAX_EXAMPLE_TOKENS = 160
+_ENCODED_AT_ONCE = {"cpu": 1, "cuda": 16}
+
+Example = tuple[np.ndarray, str]
+
+
+@dataclass(frozen=True)
+class Window:
+    samples: np.ndarray
+    prompt: list[int] = field(default_factory=list)
+    language: str | None = None
+    heard_before: Counter[str] = field(default_factory=Counter)  # in its recording; the reader adds to it
+    voiced: bool = True  # by the voice detector
+
+
+class Reading(NamedTuple):
+    tokens: list[int]  # none, if there was no speech
+    language: str
+    score: float
+
+
+def compression_ratio(text: str) -> float:
+    """With one byte for each letter: in UTF-8, sound text in a script of three-byte letters looks repetitive."""
+    codes = {letter: number % 256 for number, letter in enumerate(dict.fromkeys(text))}
+    return len(text) / len(zlib.compress(bytes(codes[letter] for letter in text)))
+
+
+def _choose_language(heard: dict[str, float], before: Counter[str], weight: float) -> str:
+    total = before.total() + 1e-9
+    language = max(heard, key=lambda each: heard[each] * (before[each] / total + 1 / _SWITCH_ODDS))
+    before.update({each: weight * probability for each, probability in heard.items()})
+    return language
+
+
+class WindowReader:
+    def __init__(
+        self,
+        network: Whisper | Owsm,
+        vocabulary: Vocabulary,
+        device: str,
+        decoding: Decoding,
+        examples: Sequence[Example] = (),
+    ) -> None:
+        self.network, self.vocabulary, self.device, self.decoding = network, vocabulary, device, decoding
+        self.is_whisper = isinstance(network, Whisper)
+        if decoding.ctc_weight and self.is_whisper:
+            raise UserError("Whisper has no CTC head: leave the CTC weight at 0.")
+        # Examples are heard first, and their text is given as if the model had written it.
+        self._lead = np.concatenate([np.zeros(0, np.float32), *(samples for samples, _ in examples)])
+        self.lead: Seconds = len(self._lead) / SAMPLE_RATE
+        edges = pairwise(accumulate((len(samples) / SAMPLE_RATE for samples, _ in examples), initial=0.0))
+        said = [Segment(start, end, text) for (start, end), (_, text) in zip(edges, examples, strict=True)]
+        self._given = [token for segment in said for token in vocabulary.encode(segment.text)]
+        self._forced = timed_tokens(vocabulary, said) if decoding.timed else [vocabulary.no_times, *self._given]
+        if self.lead > _MAX_EXAMPLES or len(self._forced) > _MAX_EXAMPLE_TOKENS:
+            raise UserError(f"The examples are over {_MAX_EXAMPLES:.0f} s or {_MAX_EXAMPLE_TOKENS} tokens: give fewer.")
+
+    def _listen(self, windows: list[Window]) -> tuple[Memory, Tensor | None]:
+        """What the decoder attends to, and the CTC head's log-probabilities if they are to count."""
+        audio = as_windows([np.concatenate([self._lead, each.samples]) for each in windows], self.device)
+        encoded = [self.network.encode(group) for group in audio.split(_ENCODED_AT_ONCE[self.device])]
+        layers = zip(*map(self.network.decoder.remember, encoded), strict=True)
+        memory = [
+            (torch.cat([keys for keys, _ in parts]), torch.cat([values for _, values in parts])) for parts in layers
+        ]
+        if not isinstance(self.network, Owsm) or not self.decoding.ctc_weight:
+            return memory, None
+        return memory, torch.cat([self.network.ctc(group).float().log_softmax(-1) for group in encoded])
+
+    def _first_impressions(self, memory: Memory) -> tuple[list[dict[str, float]], list[float]]:
+        """From one step after the start: the probability of each language, and that nothing is said."""
+        vocabulary = self.vocabulary
+        logits = Steps(self.network.decoder, memory, [[vocabulary.start]] * len(memory[0][0]), most=0).logits
+        languages = logits[:, list(vocabulary.languages.values())].softmax(1).tolist()
+        silent = logits[:, 0] * 0 if vocabulary.no_speech is None else logits.softmax(1)[:, vocabulary.no_speech]
+        return [dict(zip(vocabulary.languages, row, strict=True)) for row in languages], silent.tolist()
+
+    def _search(
+        self, memory: Memory, table: Tensor | None, clips: list[int], primers: list[list[int]], temperature: float
+    ) -> list[Hypothesis]:
+        decoding, network, vocabulary = self.decoding, self.network, self.vocabulary
+        search = Search(1 if temperature else decoding.beam, temperature, decoding.ctc_weight, by_mean=self.is_whisper)
+        frames = memory[0][0].shape[2]
+        room = [
+            network.config.text_positions - len(primers[clip]) if isinstance(network, Whisper) else frames
+            for clip in clips
+        ]
+        most = [min(each, decoding.max_tokens or each) for each in room]
+        rows = [clip for clip in clips for _ in range(search.beam)]
+        steps = Steps(network.decoder, of_clips(memory, clips), [primers[clip] for clip in rows], max(most))
+        rules = rules_for(vocabulary)(vocabulary, decoding.timed, self.lead, len(rows), steps.device)
+        ctc = None
+        if table is not None and isinstance(vocabulary, OwsmVocabulary) and not temperature:
+            ctc = CtcPrefix(table, torch.tensor(rows, device=steps.device), vocabulary.blank, vocabulary.end)
+            for token in self._given:
+                ctc.advance(torch.tensor([token] * len(rows), device=steps.device))
+        return search.run(steps, rules, most, ctc)
+
+    def _repeats(self, found: Hypothesis) -> bool:
+        return compression_ratio(self.vocabulary.decode(found.tokens)) > _REPETITIVE
+
+    @torch.inference_mode()
+    def __call__(self, windows: list[Window]) -> list[Reading]:
+        vocabulary, (memory, table) = self.vocabulary, self._listen(windows)
+        heard, silences = self._first_impressions(memory)
+        languages = [
+            window.language or _choose_language(each, window.heard_before, len(window.samples) * (1 - silence))
+            for window, each, silence in zip(windows, heard, silences, strict=True)
+        ]
+        primers = [
+            context(vocabulary, window.prompt) + vocabulary.opening(language, self.decoding.to) + self._forced
+            for window, language in zip(windows, languages, strict=True)
+        ]
+        tries: list[list[Hypothesis]] = [[] for _ in windows]
+        waiting = [clip for clip, window in enumerate(windows) if window.voiced or silences[clip] <= _SILENT]
+        for temperature in self.decoding.temperatures:
+            again = []
+            found = self._search(memory, table, waiting, primers, temperature) if waiting else []
+            for clip, each in zip(waiting, found, strict=True):
+                unlikely = each.mean_score < _UNLIKELY
+                if unlikely and silences[clip] > _SILENT and not tries[clip]:
+                    continue
+                # OWSM's smoothed labels keep its scores low, so only a loop is a sign that it went wrong.
+                if self._repeats(each) or (unlikely and self.is_whisper):
+                    again.append(clip)
+                tries[clip].append(each)
+            waiting = again
+        nothing = Hypothesis([], 0.0)
+        best = [max(each, key=lambda it: (not self._repeats(it), it.mean_score), default=nothing) for each in tries]
+        return [Reading(each.tokens, language, each.score) for each, language in zip(best, languages, strict=True)]

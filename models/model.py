@@ -1,0 +1,51 @@
+"""A network together with its vocabulary."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from owsmith.models.networks.presets import Config, Network, build_network, preset
+from owsmith.models.networks.whisper import Whisper, WhisperConfig
+from owsmith.models.tokens.vocabulary import Vocabulary
+from owsmith.models.tokens.whisper import WhisperVocabulary
+from owsmith.schemas.errors import UserError
+
+
+@dataclass(frozen=True)
+class Model:
+    network: Network
+    vocabulary: Vocabulary
+
+
+def create_model(config: str | Config, vocabulary: Vocabulary) -> Model:
+    """A preset, or any other size, with random weights and room for this vocabulary."""
+    config = preset(config) if isinstance(config, str) else config
+    if isinstance(config, WhisperConfig) != isinstance(vocabulary, WhisperVocabulary):
+        raise UserError("Whisper and OWSM have vocabularies of different kinds: give the network one of its own.")
+    return Model(build_network(replace(config, vocabulary=vocabulary.size)), vocabulary)
+
+
+def weights_of(network: Network) -> dict[str, Tensor]:
+    """All that a checkpoint must hold. A tied weight stands once."""
+    return {name: tensor.detach() for name, tensor in (*network.named_parameters(), *network.named_buffers())}
+
+
+def empty_network(config: Config) -> Network:
+    """Shapes alone, at no cost in time or memory."""
+    with torch.device("meta"):
+        return build_network(config)
+
+
+def fill(network: Network, stored: Mapping[str, Tensor], names: Mapping[str, str]) -> None:
+    """Give an empty network its weights, in fp32. `names` has the stored name of each of ours."""
+    for name, empty in weights_of(network).items():
+        if (found := stored.get(names[name])) is None or found.shape != empty.shape:
+            raise ValueError(f"the weight {names[name]} is missing, or does not fit the config")
+    if extra := stored.keys() - names.values():
+        raise ValueError(f"the weight {min(extra)} belongs to no part of the network that the config describes")
+    network.load_state_dict({name: stored[theirs].float() for name, theirs in names.items()}, False, assign=True)
+    if isinstance(network, Whisper):
+        network.decoder.tie()
+    network.eval()

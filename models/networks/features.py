@@ -1,0 +1,34 @@
+"""From 16 kHz audio to power on the mel scale, 100 frames a second."""
+
+from functools import cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from owsmith.schemas.units import SAMPLE_RATE
+
+FRAME_SAMPLES, HOP_SAMPLES = 400, 160
+_FLOOR = 1e-10
+# Slaney's scale is linear up to 1 kHz, which is 15 mels, and from there 27 mels make a factor of 6.4.
+_KNEE_HERTZ, _KNEE_MELS, _LOG_STEP = 1000, 15, np.log(6.4) / 27
+
+
+@cache
+def mel_filters(fft: int, mels: int) -> np.ndarray:
+    """Triangles of equal area, from 0 to 8 kHz: a row for each mel, and a column for each frequency."""
+    points = np.linspace(0, _KNEE_MELS + np.log(SAMPLE_RATE / 2 / _KNEE_HERTZ) / _LOG_STEP, mels + 2)[:, None]
+    hertz = _KNEE_HERTZ * np.where(points < _KNEE_MELS, points / _KNEE_MELS, np.exp((points - _KNEE_MELS) * _LOG_STEP))
+    low, peak, high = hertz[:-2], hertz[1:-1], hertz[2:]
+    frequencies = np.fft.rfftfreq(fft, 1 / SAMPLE_RATE)
+    triangles = np.minimum((frequencies - low) / (peak - low), (high - frequencies) / (high - peak)).clip(min=0)
+    return (triangles * 2 / (high - low)).astype(np.float32)
+
+
+def mel_power(audio: Tensor, fft: int, mels: int) -> Tensor:
+    """Shaped (clips, mels, frames), and in fp32 whatever the network's precision."""
+    with torch.autocast(audio.device.type, enabled=False):
+        window = torch.hann_window(FRAME_SAMPLES, device=audio.device)
+        spectrum = torch.stft(audio.float(), fft, HOP_SAMPLES, FRAME_SAMPLES, window, return_complex=True)
+        filters = torch.from_numpy(mel_filters(fft, mels)).to(audio.device, non_blocking=True)
+        return (filters @ (spectrum.real.square() + spectrum.imag.square())).clamp(min=_FLOOR)

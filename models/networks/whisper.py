@@ -1,0 +1,86 @@
+"""Whisper (Radford et al., 2022): two convolutions, then a Transformer encoder and decoder."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from owsmith.models.networks.blocks import Decoder, EncoderLayer, LayerShape, sinusoids
+from owsmith.models.networks.features import FRAME_SAMPLES, mel_power
+
+AUDIO_POSITIONS = 1500
+
+
+@dataclass(frozen=True)
+class WhisperConfig:
+    width: int
+    heads: int
+    encoder_layers: int
+    decoder_layers: int
+    mels: int = 80
+    vocabulary: int = 51_865
+    text_positions: int = 448
+
+    @property
+    def shape(self) -> LayerShape:
+        return LayerShape(self.width, self.heads, 4 * self.width, nn.GELU, norm_epsilon=1e-5, key_bias=False)
+
+
+class WhisperEncoder(nn.Module):
+    positions: Tensor
+
+    def __init__(self, config: WhisperConfig) -> None:
+        super().__init__()
+        width = config.width
+        self.conv1 = nn.Conv1d(config.mels, width, 3, padding=1)
+        self.conv2 = nn.Conv1d(width, width, 3, stride=2, padding=1)
+        # Fixed, but stored: the released checkpoints hold them rounded, and were trained so.
+        waves = sinusoids(torch.arange(AUDIO_POSITIONS), width // 2, steps=width // 2 - 1)
+        self.register_buffer("positions", torch.cat(waves, dim=-1))
+        self.layers = nn.ModuleList(EncoderLayer(config.shape) for _ in range(config.encoder_layers))
+        self.norm = config.shape.norm()
+
+    def forward(self, features: Tensor) -> Tensor:
+        """Encode up to 30 s. Less costs less: nothing is padded here."""
+        x = functional.gelu(self.conv1(features.to(self.norm.weight.dtype)))
+        x = functional.gelu(self.conv2(x)).transpose(1, 2).contiguous()
+        x = x + self.positions[: x.shape[1]].to(self.norm.weight.dtype)
+        for layer in self.layers:
+            x = layer(x)
+        return self.norm(x)
+
+
+class WhisperDecoder(Decoder):
+    def __init__(self, config: WhisperConfig) -> None:
+        super().__init__(config.shape, config.decoder_layers, config.vocabulary, output_bias=False)
+        self.positions = nn.Embedding(config.text_positions, config.width)
+        for table in (self.embedding, self.positions):  # PyTorch's unit variance is far too much for a tied output
+            nn.init.normal_(table.weight, std=0.02)
+        self.tie()
+
+    def tie(self) -> None:
+        self.output.weight = self.embedding.weight
+
+    def embed(self, tokens: Tensor, positions: Tensor) -> Tensor:
+        # In a batch, a row that has used all its positions idles on while the others finish.
+        return self.embedding(tokens) + self.positions(positions.clamp(max=self.positions.num_embeddings - 1))
+
+
+class Whisper(nn.Module):
+    def __init__(self, config: WhisperConfig) -> None:
+        super().__init__()
+        self.config = config
+        self.encoder, self.decoder = WhisperEncoder(config), WhisperDecoder(config)
+
+    def features(self, audio: Tensor) -> Tensor:
+        """Log-mel power, within 80 dB of each clip's peak, scaled to about -1 to 1."""
+        mel = mel_power(audio, FRAME_SAMPLES, self.config.mels)[..., :-1].log10()
+        return (mel.maximum(mel.amax((1, 2), keepdim=True) - 8) + 4) / 4
+
+    def encode(self, audio: Tensor) -> Tensor:
+        return self.encoder(self.features(audio))
+
+    def forward(self, audio: Tensor, tokens: Tensor) -> Tensor:
+        """The logits of the token that follows each of `tokens`."""
+        return self.decoder.output(self.decoder(tokens, self.encode(audio)))

@@ -1,0 +1,1 @@
+"""Vocabularies, and the multitask format that is written in them."""

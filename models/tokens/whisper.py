@@ -1,0 +1,63 @@
+"""Whisper's byte-pair vocabulary, from the files of a Hugging Face checkpoint."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+
+from tokenizers import Tokenizer
+
+from owsmith.models.tokens.vocabulary import TIME_TOKENS, Vocabulary
+from owsmith.schemas.languages import to_iso639_3
+
+# Either form of the tokenizer may be there: older versions of transformers save only the second.
+_FAST_FILE, _SLOW_FILE = "tokenizer.json", "vocab.json"
+_SETTINGS_FILE = "generation_config.json"
+
+
+class WhisperVocabulary(Vocabulary):
+    def __init__(self, tokenizer: Tokenizer, settings: dict, size: int) -> None:
+        """`settings` is transformers' generation config, which is kept for export."""
+        self._tokenizer, self._settings, self.size = tokenizer, settings, size
+        marks = {token.content: number for number, token in tokenizer.get_added_tokens_decoder().items()}
+        self.start, self.end = marks["<|startoftranscript|>"], marks["<|endoftext|>"]
+        self.previous, self.no_times = marks["<|startofprev|>"], marks["<|notimestamps|>"]
+        self.marks = sorted((mark for mark in marks if marks[mark] <= self.no_times), key=marks.__getitem__)
+        self.no_speech, self.first_time = self.no_times - 1, self.no_times + 1
+        self.transcribe, translate = marks["<|transcribe|>"], marks["<|translate|>"]
+        self.multilingual = self.end > 50_256  # the English models have GPT-2's pieces, and one fewer
+        self.languages = {
+            to_iso639_3(mark[2:-2]): number
+            for mark, number in sorted(marks.items())
+            if self.start < number < translate and (self.multilingual or mark == "<|en|>")
+        }
+        self.translations = {"eng": translate} if self.multilingual else {}
+        self.space: int = tokenizer.token_to_id("Ġ")
+        # Every mark but the end and the times, and the symbols with which captions describe what is not speech.
+        marks_and_rest = [*range(self.start, self.first_time), *range(self.first_time + TIME_TOKENS, size)]
+        self.suppressed = sorted({*marks_and_rest, *(settings.get("suppress_tokens") or ())})
+
+    @classmethod
+    def load(cls, folder: Path, size: int) -> "WhisperVocabulary":
+        if (folder / _SLOW_FILE).exists() and not (folder / _FAST_FILE).exists():
+            from transformers import AutoTokenizer
+
+            tokenizer = AutoTokenizer.from_pretrained(folder).backend_tokenizer
+        else:
+            tokenizer = Tokenizer.from_str((folder / _FAST_FILE).read_text("utf-8"))
+        return cls(tokenizer, json.loads((folder / _SETTINGS_FILE).read_bytes()), size)
+
+    def save(self, folder: Path) -> None:
+        self._tokenizer.save(str(folder / _FAST_FILE))
+        (folder / _SETTINGS_FILE).write_text(json.dumps(self._settings, indent=2))
+
+    def encode(self, text: str) -> list[int]:
+        # The times are added tokens that are not marked special, so only the pieces' own model is safe to ask.
+        words = self._tokenizer.pre_tokenizer.pre_tokenize_str(" " + text.strip()) if text.strip() else ()
+        return [token.id for word, _ in words for token in self._tokenizer.model.tokenize(word)]
+
+    def decode(self, tokens: Iterable[int]) -> str:
+        return self._tokenizer.decode([token for token in tokens if token < self.end])
+
+    def opening(self, language: str, target: str | None = None) -> list[int]:
+        opening = super().opening(language, target)
+        return opening if self.multilingual else []

@@ -1,0 +1,1 @@
+"""Transcribe media files, and write the result as text, JSON or subtitles."""
