@@ -1,26 +1,17 @@
-"""The acoustic model that alignment needs, and Hugging Face's CTC models behind that interface."""
+"""The acoustic models that alignment can use: Hugging Face's that write letters, and OWSM-CTC."""
 
 import math
-from typing import Protocol
 
 import numpy as np
 import torch
 
+from owsmith.models.checkpoints.layouts import is_hugging_face
 from owsmith.models.hub import fetch
+from owsmith.models.piece_ctc import PieceCtc
 from owsmith.models.precision import Compute
 from owsmith.models.wav2vec2 import speed_up
 from owsmith.schemas.errors import UserError
 from owsmith.schemas.units import SAMPLE_RATE
-
-
-class CtcModel(Protocol):
-    symbols: list[str]  # the text of each output: a space between words, and nothing for the blank and other marks
-    blank: int
-    frame_samples: int
-
-    def log_probabilities(self, audio: np.ndarray) -> np.ndarray:
-        """A row for each `frame_samples` of 16 kHz audio, and a column for each symbol."""
-        ...
 
 
 class HuggingFaceCtc:
@@ -42,6 +33,7 @@ class HuggingFaceCtc:
         self.blank = network.config.pad_token_id
         tokens = tokenizer.convert_ids_to_tokens(list(range(network.config.vocab_size)))
         separator = getattr(tokenizer, "word_delimiter_token", "|")
+        # The text of each output: a space between words, and nothing for the blank and other marks.
         self.symbols = [" " if token == separator else token.lower() if len(token) == 1 else "" for token in tokens]
         self.symbols[self.blank] = ""
         self._compute, self._network = compute, compute.prepare(network)
@@ -50,6 +42,7 @@ class HuggingFaceCtc:
 
     @torch.inference_mode()
     def log_probabilities(self, audio: np.ndarray) -> np.ndarray:
+        """A row for each `frame_samples` of 16 kHz audio, and a column for each symbol."""
         frames = len(audio) // self.frame_samples
         # A frame looks a little past its own samples, and the convolutions need something to work on.
         audio = np.pad(audio, (0, max(self.frame_samples // 2, SAMPLE_RATE // 4 - len(audio))))
@@ -57,3 +50,10 @@ class HuggingFaceCtc:
             audio = (audio - audio.mean()) / np.sqrt(audio.var() + 1e-7)
         samples = torch.from_numpy(audio)[None].to(self._compute.device, self._compute.dtype)
         return self._network(samples).logits[0, :frames].float().log_softmax(-1).cpu().numpy()
+
+
+CtcModel = HuggingFaceCtc | PieceCtc
+
+
+def load_aligner(name: str, compute: Compute) -> CtcModel:
+    return HuggingFaceCtc(name, compute) if is_hugging_face(fetch(name)) else PieceCtc(name, compute)

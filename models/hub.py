@@ -2,6 +2,7 @@
 
 import glob
 import re
+import sys
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -54,7 +55,7 @@ def fetch(name: str, progress: bool = False) -> Path:
         if path.exists() or not _NAME.fullmatch(repository):
             raise UserError(f"{name} is no model: give a model's folder, or a hub name such as openai/whisper-base.")
         try:
-            with nullcontext() if progress else disable_progress_bars():
+            with nullcontext() if progress and sys.stderr.isatty() else disable_progress_bars():
                 path = _download(repository, revision or None)
         except UserError:
             raise

@@ -112,7 +112,7 @@ def test_the_detector_finds_speech_loud_or_faint_and_none_in_noise(tmp_path, spe
         assert speech_probability[:90].max() < 0.5 < np.median(speech_probability[100:])
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
+@pytest.mark.cuda
 def test_cuda_is_chosen_when_present(recipe):
     assert choose_compute() == Models(recipe.measure).compute == Compute("cuda", "fp16")
 

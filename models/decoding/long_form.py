@@ -107,7 +107,8 @@ class LongForm:
             if self.voice.may_speak(window):
                 samples = self.sound.samples(*(round(time * SAMPLE_RATE) for time in window))
                 prompt = bias + said[max(len(bias) + len(said) - MAX_PROMPT_TOKENS, 0) :]
-                reading = yield Window(samples, prompt, language, self.languages, self.voice.voiced_seconds(window) > 0)
+                voiced = self.voice.voiced_seconds(window) / (window.end - window.start)
+                reading = yield Window(samples, prompt, language, self.languages, voiced)
                 segments, start = self._step(reading.tokens, window, is_last=window.end == stretch.end)
                 self.segments += [segment._replace(language=reading.language) for segment in segments]
                 if decoding.carry_text:

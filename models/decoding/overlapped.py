@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -59,7 +60,7 @@ class Tiling:
 
     def join(self, parts: Sequence[np.ndarray], speaks: Sequence[np.ndarray]) -> np.ndarray:
         """A row for each frame of the recording, from each window's rows and the frames at which it says something."""
-        seams = [self._seam(*pair) for pair in zip(speaks, speaks[1:], strict=False)]
+        seams = [self._seam(*pair) for pair in pairwise(speaks)]
         firsts, lasts = [self.context, *seams], [*(seam + self.starts.step for seam in seams), None]
         return np.concatenate([part[a:b] for part, a, b in zip(parts, firsts, lasts, strict=True)])[: self.frames]
 

@@ -27,6 +27,7 @@ from owsmith.schemas.units import SAMPLE_RATE, Seconds
 
 # Whisper's published thresholds.
 _REPETITIVE, _UNLIKELY, _SILENT = 2.4, -1.0, 0.6
+_HARDLY_VOICED = 0.02
 _SWITCH_ODDS = 50  # that a window needs to leave the language of those before it
 _MAX_EXAMPLES: Seconds = 20.0
 _MAX_EXAMPLE_TOKENS = 160
@@ -41,7 +42,7 @@ class Window:
     prompt: list[int] = field(default_factory=list)
     language: str | None = None
     heard_before: Counter[str] = field(default_factory=Counter)  # in its recording; the reader adds to it
-    voiced: bool = True  # by the voice detector
+    voiced: float = 1.0  # the share of it, by the voice detector
 
 
 class Reading(NamedTuple):
@@ -143,13 +144,16 @@ class WindowReader:
             for window, language in zip(windows, languages, strict=True)
         ]
         tries: list[list[Hypothesis]] = [[] for _ in windows]
-        waiting = [clip for clip, window in enumerate(windows) if window.voiced or silences[clip] <= _SILENT]
+        # Whisper takes a window for silence on two signs: its own no-speech token, and an unlikely text. It often
+        # makes up a likely one, so the detector gives a third sign, and any two are enough.
+        signs = [(each > _SILENT) + (it.voiced < _HARDLY_VOICED) for each, it in zip(silences, windows, strict=True)]
+        waiting = [clip for clip, count in enumerate(signs) if count < 2]
         for temperature in self.decoding.temperatures:
             again = []
             found = self._search(memory, table, waiting, primers, temperature) if waiting else []
             for clip, each in zip(waiting, found, strict=True):
                 unlikely = each.mean_score < _UNLIKELY
-                if unlikely and silences[clip] > _SILENT and not tries[clip]:
+                if unlikely and signs[clip] and not tries[clip]:
                     continue
                 # OWSM's smoothed labels keep its scores low, so only a loop is a sign that it went wrong.
                 if self._repeats(each) or (unlikely and self.is_whisper):

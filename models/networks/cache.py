@@ -35,7 +35,7 @@ class Cache:
         return LayerCache(self, index)
 
     def follow(self, rows: Tensor, length: int) -> None:
-        """Let each row go on from the one that `rows` names for it. While the rows stay as many, the tensors stay put."""
+        """Let each row go on from the one that `rows` names for it. With as many rows, it is done in place."""
         in_place = len(rows) == len(self.padding)
         self.padding = self.padding if in_place else self.padding[rows]  # rows only change places within a clip
         for number, store in self.stores.items():

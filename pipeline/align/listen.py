@@ -1,13 +1,16 @@
 """Run the acoustic model over a recording, in short chunks that end in pauses and leave out long silences."""
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
 
-from owsmith.models.ctc import CtcModel
+from owsmith.models.ctc import CtcModel, HuggingFaceCtc
+from owsmith.models.piece_ctc import PieceCtc
 from owsmith.models.voice import FRAME, SURELY_NO_VOICE, Voice, true_runs
 from owsmith.pipeline.align.emissions import KEPT_COLUMNS, Emissions
+from owsmith.pipeline.align.spell_out import spell_out
 from owsmith.pipeline.audio import Audio
 from owsmith.pipeline.workers import on_spare_cores
 from owsmith.schemas.records import Span
@@ -39,7 +42,7 @@ def _chunks(voice: Voice, duration: Seconds) -> Iterator[Span]:
         yield from (Span(*edges) for edges in pairwise([*cuts, end]))
 
 
-def chunk_log_probabilities(audio: Audio, model: CtcModel, first: int, last: int, context: Seconds) -> np.ndarray:
+def chunk_log_probabilities(audio: Audio, model: HuggingFaceCtc, first: int, last: int, context: Seconds) -> np.ndarray:
     """The model's output for a range of frames, with some audio on each side to go by."""
     hop = model.frame_samples
     extra = round(context * SAMPLE_RATE / hop)
@@ -48,8 +51,11 @@ def chunk_log_probabilities(audio: Audio, model: CtcModel, first: int, last: int
     return output[before : before + last - first]
 
 
-def listen(audio: Audio, voice: Voice, model: CtcModel) -> Emissions:
+def listen(audio: Audio, voice: Voice, model: CtcModel, language: str) -> Emissions:
     frames, rate = audio.length // model.frame_samples, SAMPLE_RATE / model.frame_samples
+    each = partial(on_spare_cores, progress=(0.05, 0.75))
+    if isinstance(model, PieceCtc):
+        return spell_out(model, *model.best_pieces(audio, voice, language, each), language, frames)
     chunks = [(round(start * rate), min(round(end * rate), frames)) for start, end in _chunks(voice, audio.duration)]
     whole = Emissions.blank(frames, model.blank, min(KEPT_COLUMNS, len(model.symbols)))
 
@@ -57,5 +63,5 @@ def listen(audio: Audio, voice: Voice, model: CtcModel) -> Emissions:
         part = Emissions.of(chunk_log_probabilities(audio, model, *chunk, _CONTEXT))
         whole.columns[slice(*chunk)], whole.costs[slice(*chunk)] = part.columns, part.costs
 
-    on_spare_cores(fill, [chunk for chunk in chunks if chunk[0] < chunk[1]], progress=(0.05, 0.75))
+    each(fill, [chunk for chunk in chunks if chunk[0] < chunk[1]])
     return whole

@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 
 import torch
 
-from owsmith.models.ctc import CtcModel, HuggingFaceCtc
+from owsmith.models.ctc import CtcModel, load_aligner
+from owsmith.models.piece_ctc import PieceCtc
 from owsmith.models.precision import Compute, choose_compute
 from owsmith.models.vad import VoiceDetector
 from owsmith.models.witness import Witness
@@ -53,10 +54,15 @@ class Models:
         return _load(VoiceDetector)
 
     def aligner(self, language: str) -> CtcModel:
-        return _load(HuggingFaceCtc, self.settings.aligners.get(language, self.settings.aligner), self.compute)
+        return _load(load_aligner, self.settings.aligners.get(language, self.settings.aligner), self.compute)
 
     def aligner_knows(self, language: str) -> bool:
-        return language in self.settings.aligners or language in self.settings.aligner_languages
+        if language in self.settings.aligners:
+            return True
+        model = self.aligner(language)
+        return language in (
+            model.vocabulary.languages if isinstance(model, PieceCtc) else self.settings.aligner_languages
+        )
 
     def witness(self) -> Witness:
         return _load(Witness, self.settings.witness, self.compute)

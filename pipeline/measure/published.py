@@ -1,10 +1,13 @@
 """Measure as OWSM v4's scripts do: CTC segmentation of the whole text, then language ID of each 30 s window."""
 
 from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from owsmith.models.ctc import CtcModel
+from owsmith.models.ctc import CtcModel, HuggingFaceCtc
+from owsmith.models.piece_ctc import PieceCtc
 from owsmith.models.text_language import read_languages
 from owsmith.pipeline.align.alphabet import Alphabet
 from owsmith.pipeline.align.listen import chunk_log_probabilities
@@ -25,35 +28,53 @@ from owsmith.schemas.words import join_texts, split_words
 _CONTEXT: Seconds = 2.0
 _SCORED_STRETCH: Seconds = 2.4  # the recipe's 30 frames of 80 ms
 _WORST_SCORE = -100.0
+_each = partial(on_spare_cores, progress=(0.05, 0.9))
 
 
-def _log_probabilities(audio: Audio, model: CtcModel) -> np.ndarray:
+class _Task(NamedTuple):
+    spelled: list[list[int]]  # each line, as columns of the table
+    table: np.ndarray  # log-probabilities
+    blank: int
+    frame_samples: int
+
+
+def _in_letters(texts: list[str], audio: Audio, model: HuggingFaceCtc) -> _Task:
+    alphabet = Alphabet(model.symbols)
+    columns = {symbol: column for column, symbol in enumerate(model.symbols) if symbol}
+    lines = (filter(None, map(alphabet.spell, split_words(text))) for text in texts)
+    spelled = [[columns[letter] for word in words for letter in word + " " if letter in columns] for words in lines]
     hop = round((WINDOW_SECONDS - 2 * _CONTEXT) * SAMPLE_RATE / model.frame_samples)
-    parts = on_spare_cores(
+    parts = _each(
         lambda first: chunk_log_probabilities(audio, model, first, first + hop, _CONTEXT),
         range(0, audio.length // model.frame_samples + 1, hop),
-        progress=(0.05, 0.9),
     )
-    return np.concatenate(parts)
+    return _Task(spelled, np.concatenate(parts), model.blank, model.frame_samples)
 
 
-def _segment(texts: list[str], audio: Audio, model: CtcModel) -> list[Placement | None]:
+def _in_pieces(texts: list[str], audio: Audio, model: PieceCtc, language: str) -> _Task:
+    vocabulary = model.vocabulary
+    lines = [[token for token in vocabulary.encode(text) if token != vocabulary.unknown] for text in texts]
+    needed = [vocabulary.blank, *sorted({token for line in lines for token in line})]
+    columns = {token: column for column, token in enumerate(needed)}
+    spelled = [[columns[token] for token in line] for line in lines]
+    return _Task(spelled, model.columns(audio, language, needed, _each), 0, model.piece_samples)
+
+
+def _segment(texts: list[str], audio: Audio, model: CtcModel, language: str) -> list[Placement | None]:
     import ctc_segmentation as library  # an optional extra
 
-    alphabet, frame = Alphabet(model.symbols), model.frame_samples / SAMPLE_RATE
-    columns = {symbol: column for column, symbol in enumerate(model.symbols) if symbol}
-    spelled = {
-        index: np.array([columns[letter] for word in words for letter in word + " " if letter in columns])
-        for index, text in enumerate(texts)
-        if (words := list(filter(None, map(alphabet.spell, split_words(text)))))
-    }
+    task = (
+        _in_pieces(texts, audio, model, language) if isinstance(model, PieceCtc) else _in_letters(texts, audio, model)
+    )
+    spelled = {index: np.array(columns) for index, columns in enumerate(task.spelled) if columns}
     if not spelled:
         return [None] * len(texts)
-    config = library.CtcSegmentationParameters(char_list=model.symbols, blank=model.blank, index_duration=frame)
+    frame, names = task.frame_samples / SAMPLE_RATE, [""] * task.table.shape[1]
+    config = library.CtcSegmentationParameters(char_list=names, blank=task.blank, index_duration=frame)
     config.score_min_mean_over_L = round(_SCORED_STRETCH / frame)
     truth, begins = library.prepare_token_list(config, list(spelled.values()))
     try:
-        timings, probabilities, _ = library.ctc_segmentation(config, _log_probabilities(audio, model), truth)
+        timings, probabilities, _ = library.ctc_segmentation(config, task.table, truth)
     except (AssertionError, IndexError) as error:
         raise BadRecording(Reason.TOO_MUCH_TEXT, "CTC segmentation could not fit the text to the audio") from error
     segments = library.determine_utterance_segments(config, begins, probabilities, timings, list(spelled))
@@ -70,7 +91,7 @@ def measure_as_published(
 ) -> tuple[str, list[Line], list[Span]]:
     """The language, the lines and the uncaptioned speech. The recipe corrects no tag, and finds no such speech."""
     language = found_language if track.tagged == UNDETERMINED else track.tagged
-    placements = _segment([line.text for line in track.lines], audio, models.aligner(language))
+    placements = _segment([line.text for line in track.lines], audio, models.aligner(language), language)
     lines = [
         Line(line.raw, line.text, line.cue, placement, language)
         for line, placement in zip(track.lines, placements, strict=True)

@@ -46,7 +46,7 @@ def measure_recording(recording: Recording, settings: MeasureSettings, files: Fi
             language, lines, uncaptioned = measure_as_published(track, language, audio, models)
         else:
             model = models.aligner(language)
-            emissions = listen(audio, voice, model)
+            emissions = listen(audio, voice, model, language)
             lines, uncaptioned = place_lines(
                 track.lines, language, emissions, voice, model, models.aligner_knows(language)
             )

@@ -1,6 +1,7 @@
 """How a label may be said aloud. Only the aligner sees this; the label keeps its digits and signs."""
 
 import unicodedata
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
@@ -48,6 +49,8 @@ _ENGLISH_LETTERS = dict(zip("abcdefghijklmnopqrstuvwxyz", _LETTER_NAMES.split(),
 class SpokenWord(NamedTuple):
     text: str  # as compared with other text
     readings: tuple[str, ...]  # the likeliest first; empty where nothing is known of how it is said
+    start: int  # in the text, once that is in NFKC
+    end: int
 
 
 def _named(table: dict[str, str], language: str) -> str:
@@ -125,10 +128,8 @@ def _word(word: str, language: str, shouted: bool) -> list[str]:
     return [*_ENGLISH_SHORT_FORMS.get(lower, ()), lower]
 
 
-@lru_cache(maxsize=256)
-def spoken_form(text: str, language: str) -> tuple[SpokenWord, ...]:
-    """The label's words, each with the ways in which it may be read."""
-    spoken, shouted = [], text.isupper()
+def spoken_words(text: str, language: str) -> Iterator[SpokenWord]:
+    shouted = text.isupper()
     for match in _TOKEN.finditer(unicodedata.normalize("NFKC", text)):
         if match["word"]:
             readings = _word(match["word"], language, shouted)
@@ -139,5 +140,10 @@ def spoken_form(text: str, language: str) -> tuple[SpokenWord, ...]:
             unit = f"{match['scale'] or ''} {currency}".strip()
             readings = _number(match["number"], match["suffix"] or "", unit, language)
         distinct = dict.fromkeys(" ".join(reading.split()) for reading in readings if reading.strip())
-        spoken.append(SpokenWord(fold(match[0]), tuple(distinct)))
-    return tuple(spoken)
+        yield SpokenWord(fold(match[0]), tuple(distinct), *match.span())
+
+
+@lru_cache(maxsize=256)
+def spoken_form(text: str, language: str) -> tuple[SpokenWord, ...]:
+    """The label's words, each with the ways in which it may be read."""
+    return tuple(spoken_words(text, language))

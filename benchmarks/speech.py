@@ -1,0 +1,68 @@
+"""Real speech for the decoding benchmarks, and its word error rate."""
+
+import json
+import random
+from collections import defaultdict
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from rapidfuzz.distance import Levenshtein
+from timing import SHARED
+
+from owsmith.models import hub
+from owsmith.pipeline.audio import decode
+from owsmith.schemas.units import SAMPLE_RATE, WINDOW_SECONDS
+
+_SPEECH = SHARED / "data/speech"
+
+
+class Said(NamedTuple):
+    samples: np.ndarray
+    text: str
+    language: str = "en"
+
+
+def _rows() -> list[dict]:
+    return [json.loads(line) for line in (_SPEECH / "clips.jsonl").read_text().splitlines()]
+
+
+def _samples(row: dict) -> np.ndarray:
+    with decode(str(_SPEECH / row["path"])) as audio:
+        return audio.samples(0, audio.length)
+
+
+def clips(seed: int, count: int, sets: str = "librispeech") -> list[Said]:
+    """From the sets whose names begin so."""
+    rows = [row for row in _rows() if row["set"].startswith(sets) and row["duration"] <= WINDOW_SECONDS]
+    return [Said(_samples(row), row["text"], row["language"]) for row in random.Random(seed).sample(rows, count)]
+
+
+def chapters(seed: int, minutes: float) -> list[Said]:
+    """Whole chapters of LibriSpeech, until there are that many minutes."""
+    groups, chosen = defaultdict(list), []
+    for row in sorted(_rows(), key=lambda row: row["path"]):
+        if row["set"] == "librispeech-dev-clean":
+            groups[row["group"]].append(row)
+    for rows in random.Random(seed).sample(list(groups.values()), len(groups)):
+        if seconds(chosen) < 60 * minutes:
+            chosen.append(Said(np.concatenate([*map(_samples, rows)]), " ".join(row["text"] for row in rows)))
+    return chosen
+
+
+def seconds(speech: list[Said]) -> float:
+    return sum(len(each.samples) for each in speech) / SAMPLE_RATE
+
+
+@cache
+def _normaliser(model: str) -> Any:
+    from transformers.models.whisper.english_normalizer import EnglishTextNormalizer
+
+    return EnglishTextNormalizer(json.loads((hub.fetch(model) / "normalizer.json").read_bytes()))
+
+
+def word_error_rate(speech: list[Said], texts: list[str], model: str) -> float:
+    """After the English normaliser that the Whisper model comes with."""
+    normalise = _normaliser(model)
+    pairs = [(normalise(said.text).split(), normalise(text).split()) for said, text in zip(speech, texts, strict=True)]
+    return sum(Levenshtein.distance(*pair) for pair in pairs) / sum(len(words) for words, _ in pairs)
