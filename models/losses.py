@@ -35,7 +35,8 @@ def _ctc(head: nn.Module, states: Tensor, labels: Sequence[list[int] | None]) ->
     log_probabilities = head(states[list(known)]).float().log_softmax(-1).transpose(0, 1)
     if not known:
         return log_probabilities.sum()
-    frames, lengths = [states.shape[1]] * len(known), [len(label) for label in known.values()]
+    lengths = torch.tensor([len(label) for label in known.values()])
+    frames = torch.full_like(lengths, states.shape[1])
     targets = _padded(list(known.values()), states.device)
     loss = functional.ctc_loss(log_probabilities, targets, frames, lengths, reduction="sum", zero_infinity=True)
     return loss / len(known)

@@ -1,6 +1,7 @@
 """Where there is a voice, and where the pauses are."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -59,8 +60,16 @@ class Voice:
     def voiced_seconds(self, span: Span) -> Seconds:
         return float((self.speech[self.frames(span)] >= VOICED).sum() * FRAME)
 
+    @cached_property
+    def _sounding(self) -> np.ndarray:
+        return np.append(np.flatnonzero(self.speech >= SURELY_NO_VOICE) * FRAME, np.inf)
+
+    def next_sound(self, time: Seconds) -> Seconds:
+        """The first moment from this one at which there may be a voice; infinity if there is none."""
+        return float(self._sounding[np.searchsorted(self._sounding, time)])
+
     def may_speak(self, span: Span) -> bool:
-        return bool((self.speech[self.frames(span)] >= SURELY_NO_VOICE).any())
+        return self.next_sound(span.start) < span.end
 
     def quietest(self, span: Span, width: int = 3) -> Seconds:
         """The best moment for a cut: the middle of the quietest `width` frames."""

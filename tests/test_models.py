@@ -126,5 +126,5 @@ def test_pickled_weights_are_refused(tmp_path):
 def test_the_wrong_kind_of_model_is_named(recipe):
     with pytest.raises(UserError, match="not a wav2vec2-style CTC model"):
         HuggingFaceCtc(recipe.measure.witness, FP32)
-    with pytest.raises(UserError, match="not a multilingual Whisper"):
+    with pytest.raises(UserError, match="is a wav2vec2 model, not Whisper"):
         Witness(recipe.measure.aligner, FP32)

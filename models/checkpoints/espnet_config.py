@@ -68,7 +68,7 @@ def _read_stack(table: Table, layers: int = 6, width: int = 256) -> Stack:
         hidden=table.get("linear_units", 2048),
         query_key_norm=table.get("qk_norm", False),
         dropout=table.get("dropout_rate", 0.1),
-        attention_dropout=table.get("attention_dropout_rate", table.get("self_attention_dropout_rate", 0.0)),
+        attention_dropout=table.get("attention_dropout_rate") or table.get("self_attention_dropout_rate", 0.0),
     )
 
 

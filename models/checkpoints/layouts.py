@@ -4,17 +4,12 @@ import os
 import tempfile
 from pathlib import Path
 
-import yaml
-from google.protobuf.message import DecodeError
-from safetensors import SafetensorError
-
 from owsmith.models import hub
 from owsmith.models.checkpoints import espnet, hugging_face, own
 from owsmith.models.model import Model
 from owsmith.schemas.errors import UserError
 
 _WRITERS = {"owsmith": own.write, "huggingface": hugging_face.write, "espnet": espnet.write}
-_DAMAGE = (OSError, ValueError, LookupError, TypeError, AttributeError, RuntimeError, EOFError)
 
 
 def is_hugging_face(path: Path) -> bool:
@@ -29,7 +24,9 @@ def load_model(name: str | os.PathLike[str], progress: bool = False) -> Model:
         model = read(path)
         if model.vocabulary.size != model.network.config.vocabulary:
             raise ValueError("its tokenizer does not fit its weights")
-    except (*_DAMAGE, yaml.YAMLError, SafetensorError, DecodeError) as error:
+    except UserError:
+        raise
+    except Exception as error:  # five libraries read these files, and the tokenizers' raises no finer kind
         cause = f"it lacks {error}" if isinstance(error, KeyError) else " ".join(str(error).split())
         raise UserError(f"The model {name} cannot be loaded: {cause:.300}.") from error
     return model

@@ -12,7 +12,8 @@ from torch import Tensor
 from owsmith.schemas.transcript import Transcript
 from owsmith.schemas.units import WINDOW_SAMPLES
 
-Question, Answer = TypeVar("Question"), TypeVar("Answer")
+Question = TypeVar("Question")
+Answer = TypeVar("Answer")
 
 
 @dataclass

@@ -1,17 +1,16 @@
 """Whisper's and OWSM's ways through a long recording: read a window, keep its whole segments, and go on from there."""
 
+import math
 from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field
-
-import numpy as np
 
 from owsmith.models.decoding.batches import Job
 from owsmith.models.decoding.windows import Reading, Window, WindowReader
 from owsmith.models.sound import Sound
 from owsmith.models.tokens.multitask import MAX_PROMPT_TOKENS, prompt_tokens
 from owsmith.models.tokens.vocabulary import Vocabulary
-from owsmith.models.voice import FRAME, SURELY_NO_VOICE, Voice
+from owsmith.models.voice import Voice
 from owsmith.schemas.records import Span
 from owsmith.schemas.transcript import Segment, Transcript
 from owsmith.schemas.units import SAMPLE_RATE, WINDOW_SECONDS, Seconds
@@ -55,11 +54,15 @@ def owsm_step(closed: list[Segment], unclosed: Segment | None, edge: Seconds) ->
     return len(closed), closed[-1].end
 
 
+def _past_silence(voice: Voice, time: Seconds) -> Seconds:
+    """Whisper must begin its first segment within a second, so a window that opens with silence misleads it."""
+    return max(time, voice.next_sound(time) - _LEAD_IN)
+
+
 def cut_at_pauses(voice: Voice, duration: Seconds, room: Seconds) -> Iterator[Span]:
     """Stretches that fit a window and can be read side by side. What surely has no voice is left out."""
-    sounding, done = np.flatnonzero(voice.speech >= SURELY_NO_VOICE) * FRAME, 0.0
-    while done < duration and (next_sound := np.searchsorted(sounding, done)) < len(sounding):
-        start = 0.0 if duration <= room else max(done, float(sounding[next_sound]) - _LEAD_IN)
+    done = 0.0
+    while (start := _past_silence(voice, done)) < duration:
         fits = duration - start <= room
         done = duration if fits else voice.quietest(Span(start + 0.7 * room, start + room), _PAUSE_FRAMES)
         yield Span(start, done)
@@ -83,7 +86,7 @@ class LongForm:
         reader, length = self.reader, window.end - window.start
         closed, unclosed = split_segments(reader.vocabulary, tokens, reader.lead)
         segments = [*closed, *filter(None, [unclosed])]
-        edge = np.inf if is_last else length
+        edge = math.inf if is_last else length
         kept, resume = whisper_step(closed, unclosed) if reader.is_whisper else owsm_step(closed, unclosed, edge)
         if is_last and closed and not (unclosed and unclosed.text):
             # Either model may stop early, or ask to go on over nothing but silence. The detector knows which.
@@ -98,24 +101,34 @@ class LongForm:
         ]
         return placed, window.end if resume == length else window.start + resume
 
+    def _owed(self, window: Span) -> Seconds:
+        """Whisper leaves a segment unwritten if it may run past the window's end, which here none does."""
+        voiced = self.voice.stretches(window)
+        return voiced[-1].end - window.start - _UNREAD_SPEECH if voiced else 0.0
+
     def _lane(self, stretch: Span) -> Generator[Window, Reading, None]:
-        decoding, vocabulary, start = self.reader.decoding, self.reader.vocabulary, stretch.start
+        decoding, vocabulary, done = self.reader.decoding, self.reader.vocabulary, stretch.start
         language, bias, said = decoding.language, prompt_tokens(vocabulary, decoding.prompt), list[int]()
-        while start < stretch.end:
+        while (start := _past_silence(self.voice, done)) < stretch.end:
             window = Span(start, min(start + WINDOW_SECONDS - self.reader.lead, stretch.end))
-            start = window.end
-            if self.voice.may_speak(window):
-                samples = self.sound.samples(*(round(time * SAMPLE_RATE) for time in window))
-                prompt = bias + said[max(len(bias) + len(said) - MAX_PROMPT_TOKENS, 0) :]
-                voiced = self.voice.voiced_seconds(window) / (window.end - window.start)
-                reading = yield Window(samples, prompt, language, self.languages, voiced)
-                segments, start = self._step(reading.tokens, window, is_last=window.end == stretch.end)
-                self.segments += [segment._replace(language=reading.language) for segment in segments]
-                if decoding.carry_text:
-                    said = (said + vocabulary.encode(" ".join(each.text for each in segments)))[-MAX_PROMPT_TOKENS:]
-                if not self._is_sequential:  # what is left of a stretch is too short to judge by
-                    language = reading.language
-            self.progress(start - window.start)
+            is_last = window.end == stretch.end
+            reading = yield Window(
+                self.sound.samples(*(round(time * SAMPLE_RATE) for time in window)),
+                prompt=bias + said[max(len(bias) + len(said) - MAX_PROMPT_TOKENS, 0) :],
+                language=language,
+                heard_before=self.languages,
+                voiced=self.voice.voiced_seconds(window) / (window.end - window.start),
+                owed=self._owed(window) if is_last else 0.0,
+            )
+            segments, following = self._step(reading.tokens, window, is_last)
+            self.segments += [segment._replace(language=reading.language) for segment in segments]
+            if decoding.carry_text:
+                said = (said + vocabulary.encode(" ".join(each.text for each in segments)))[-MAX_PROMPT_TOKENS:]
+            if not self._is_sequential:  # what is left of a stretch is too short to judge by
+                language = reading.language
+            self.progress(following - done)
+            done = following
+        self.progress(stretch.end - done)
 
     def job(self) -> Job[Window, Reading]:
         duration, room = self.sound.length / SAMPLE_RATE, WINDOW_SECONDS - self.reader.lead

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from owsmith.models.int8 import Int8Linear
 from owsmith.models.networks.blocks import Attention, FeedForward
 from owsmith.models.networks.cache import KeysAndValues
+from owsmith.models.networks.whisper import Whisper
 
 _SCORES_AT_ONCE = 2**21  # more than this do not stay in the processor's cache
 
@@ -30,7 +31,22 @@ class Bf16Attention(Attention):
         return torch.cat([(q @ k.mT).softmax(-1) @ v for q, k, v in groups]).view(queries.shape).float()
 
 
+class Int8Convolution(nn.Module):
+    """Over time, as a sliding product. The result has its channels last in memory, which the next layer wants."""
+
+    def __init__(self, conv: nn.Conv1d) -> None:
+        super().__init__()
+        self.linear = Int8Linear(conv.weight.transpose(1, 2).flatten(1), conv.bias)
+        self.padding, self.hop = int(conv.padding[0]), conv.stride[0] * conv.in_channels
+
+    def forward(self, x: Tensor) -> Tensor:
+        padded = nn.functional.pad(x.mT, (0, 0, self.padding, self.padding))
+        return torch.stack([self.linear.slide(clip, self.hop) for clip in padded]).mT
+
+
 def speed_up(network: nn.Module) -> None:
+    if isinstance(network, Whisper):
+        network.encoder.add_module("conv2", Int8Convolution(network.encoder.conv2))
     for name, module in network.named_modules():
         if isinstance(module, FeedForward) and isinstance(module.activation, nn.GELU):
             up: nn.Module = module.up

@@ -15,7 +15,9 @@ _LATEST_START: Seconds = 1.0  # of Whisper's first segment
 class Rules:
     """OWSM's. They mask the scores after the softmax, so a token gains nothing from those that are ruled out."""
 
-    def __init__(self, vocabulary: Vocabulary, timed: bool, earliest: Seconds, rows: int, device: torch.device) -> None:
+    def __init__(self, vocabulary: Vocabulary, timed: bool, earliest: Seconds, owed: Tensor) -> None:
+        """`owed` has a time token for each row: a segment that opens before it may not be left empty."""
+        rows, device, self.owed = len(owed), owed.device, owed[:, None]
         self.vocabulary, self.timed, self.begun = vocabulary, timed, False
         self.times = torch.arange(vocabulary.times.start, vocabulary.times.stop, device=device)
         self.latest = torch.full((rows, 1), vocabulary.time_token(earliest), device=device)
@@ -24,6 +26,7 @@ class Rules:
 
     def follow(self, rows: Tensor) -> None:
         self.latest, self.inside, self.after_time = self.latest[rows], self.inside[rows], self.after_time[rows]
+        self.owed = self.owed[rows]
 
     def advance(self, tokens: Tensor) -> None:
         self.begun, tokens = True, tokens[:, None]
@@ -36,7 +39,8 @@ class Rules:
             scores[:, times] = -math.inf
             return
         allowed = scores[:, times].masked_fill(self.times < self.latest + self.inside, -math.inf)
-        ending = scores[:, end].clone() if self.begun else -math.inf
+        unwritten = self.inside & self.after_time & (self.latest < self.owed)
+        ending = scores[:, end].masked_fill(unwritten, -math.inf) if self.begun else -math.inf
         scores.masked_fill_(~self.inside, -math.inf)
         scores[:, times], scores[:, end] = allowed, ending
 

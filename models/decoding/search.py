@@ -13,7 +13,6 @@ from owsmith.models.decoding.rules import Rules
 from owsmith.models.decoding.steps import Steps
 
 _CTC_CANDIDATES = 1.5  # for each place in the beam
-_IDLE_SHARE = 0.25  # finished clips are left in the batch up to this, since taking them out copies the rest
 
 
 class Hypothesis(NamedTuple):
@@ -23,6 +22,13 @@ class Hypothesis(NamedTuple):
     @property
     def mean_score(self) -> float:
         return self.score / (len(self.tokens) + 1)
+
+
+def _closed_up(stays: list[bool]) -> list[int]:
+    """The places that stay, with each gap filled from the end, so that few have to move."""
+    count = sum(stays)
+    spare = (place for place in range(count, len(stays)) if stays[place])
+    return [place if stays[place] else next(spare) for place in range(count)]
 
 
 @dataclass(frozen=True)
@@ -54,7 +60,7 @@ class Search:
     def run(self, steps: Steps, rules: Rules, most: list[int], ctc: CtcPrefix | None = None) -> list[Hypothesis]:
         """The best text of each clip, of at most its number in `most` tokens. Each clip has `beam` rows in turn."""
         beam, end, device = self.beam, rules.vocabulary.end, steps.device
-        followers = [steps, rules, *filter(None, [ctc])]
+        followers: list[Steps | Rules | CtcPrefix] = [steps, rules, ctc] if ctc else [steps, rules]
         finished: list[list[Hypothesis]] = [[] for _ in most]
         clips, over = list(range(len(most))), set[int]()
         texts: list[list[int]] = [[] for _ in range(len(most) * beam)]
@@ -80,8 +86,8 @@ class Search:
             if len(over) == len(most):
                 break
             totals = totals.flatten().masked_fill(tokens == end, -math.inf)
-            running = [place for place, clip in enumerate(clips) if clip not in over]
-            if shrinks := not steps.is_static and len(running) <= (1 - _IDLE_SHARE) * len(clips):
+            if shrinks := not steps.is_static and not over.isdisjoint(clips):
+                running = _closed_up([clip not in over for clip in clips])
                 kept = [place * beam + offset for place in running for offset in range(beam)]
                 rows, tokens, totals, texts = rows[kept], tokens[kept], totals[kept], [texts[row] for row in kept]
                 clips = [clips[place] for place in running]

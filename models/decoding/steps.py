@@ -11,8 +11,14 @@ from owsmith.models.networks.cache import Cache, KeysAndValues
 Memory = list[KeysAndValues]
 
 
-def of_clips(memory: Memory, clips: list[int]) -> Memory:
-    return memory if len(clips) == len(memory[0][0]) else [(keys[clips], values[clips]) for keys, values in memory]
+def keep_clips(memory: Memory, clips: list[int]) -> Memory:
+    """In place, since it is large. No clip may be named after its own place has been given to another."""
+    for layer in memory:
+        for part in layer:
+            for place, clip in enumerate(clips):
+                if place != clip:
+                    part[place] = part[clip]
+    return [(keys[: len(clips)], values[: len(clips)]) for keys, values in memory]
 
 
 class Steps:
@@ -44,7 +50,7 @@ class Steps:
         self._cache.follow(rows, self._length)
 
     def keep(self, clips: list[int]) -> None:
-        self._memory = of_clips(self._memory, clips)
+        self._memory = keep_clips(self._memory, clips)
 
     def advance(self, tokens: Tensor) -> None:
         self._length += 1

@@ -15,7 +15,7 @@ from owsmith.models.decoding.batches import as_windows
 from owsmith.models.decoding.ctc_prefix import CtcPrefix
 from owsmith.models.decoding.rules import rules_for
 from owsmith.models.decoding.search import Hypothesis, Search
-from owsmith.models.decoding.steps import Memory, Steps, of_clips
+from owsmith.models.decoding.steps import Memory, Steps, keep_clips
 from owsmith.models.networks.owsm import Owsm
 from owsmith.models.networks.whisper import Whisper
 from owsmith.models.tokens.multitask import context, timed_tokens
@@ -43,6 +43,7 @@ class Window:
     language: str | None = None
     heard_before: Counter[str] = field(default_factory=Counter)  # in its recording; the reader adds to it
     voiced: float = 1.0  # the share of it, by the voice detector
+    owed: Seconds = 0.0  # a segment that begins before this lies whole in the window, and must be written
 
 
 class Reading(NamedTuple):
@@ -75,6 +76,7 @@ class WindowReader:
     ) -> None:
         self.network, self.vocabulary, self.device, self.decoding = network, vocabulary, device, decoding
         self.is_whisper = isinstance(network, Whisper)
+        self._store = torch.empty(0, 0)
         if decoding.ctc_weight and self.is_whisper:
             raise UserError("Whisper has no CTC head: leave the CTC weight at 0.")
         # Examples are heard first, and their text is given as if the model had written it.
@@ -90,14 +92,18 @@ class WindowReader:
     def _listen(self, windows: list[Window]) -> tuple[Memory, Tensor | None]:
         """What the decoder attends to, and the CTC head's log-probabilities if they are to count."""
         audio = as_windows([np.concatenate([self._lead, each.samples]) for each in windows], self.device)
-        encoded = [self.network.encode(group) for group in audio.split(_ENCODED_AT_ONCE[self.device])]
-        layers = zip(*map(self.network.decoder.remember, encoded), strict=True)
-        memory = [
-            (torch.cat([keys for keys, _ in parts]), torch.cat([values for _, values in parts])) for parts in layers
-        ]
-        if not isinstance(self.network, Owsm) or not self.decoding.ctc_weight:
-            return memory, None
-        return memory, torch.cat([self.network.ctc(group).float().log_softmax(-1) for group in encoded])
+        at_once, tables = _ENCODED_AT_ONCE[self.device], []
+        for first in range(0, len(windows), at_once):
+            encoded = self.network.encode(audio[first : first + at_once])
+            parts = [part for layer in self.network.decoder.remember(encoded) for part in layer]
+            if self._store.shape[1] < len(windows):  # it is kept, since fresh memory costs a page fault for each 4 kB
+                self._store = parts[0].new_empty(len(parts), len(windows), *parts[0].shape[1:])
+            for stored, part in zip(self._store, parts, strict=True):
+                stored[first : first + len(part)] = part
+            if isinstance(self.network, Owsm) and self.decoding.ctc_weight:
+                tables.append(self.network.ctc(encoded).float().log_softmax(-1))
+        memory = [(keys, values) for keys, values in self._store[:, : len(windows)].split(2)]
+        return memory, torch.cat(tables) if tables else None
 
     def _first_impressions(self, memory: Memory) -> tuple[list[dict[str, float]], list[float]]:
         """From one step after the start: the probability of each language, and that nothing is said."""
@@ -108,24 +114,24 @@ class WindowReader:
         return [dict(zip(vocabulary.languages, row, strict=True)) for row in languages], silent.tolist()
 
     def _search(
-        self, memory: Memory, table: Tensor | None, clips: list[int], primers: list[list[int]], temperature: float
+        self, memory: Memory, table: Tensor | None, windows: list[Window], primers: list[list[int]], temperature: float
     ) -> list[Hypothesis]:
         decoding, network, vocabulary = self.decoding, self.network, self.vocabulary
         search = Search(1 if temperature else decoding.beam, temperature, decoding.ctc_weight, by_mean=self.is_whisper)
         frames = memory[0][0].shape[2]
         room = [
-            network.config.text_positions - len(primers[clip]) if isinstance(network, Whisper) else frames
-            for clip in clips
+            network.config.text_positions - len(each) if isinstance(network, Whisper) else frames for each in primers
         ]
         most = [min(each, decoding.max_tokens or each) for each in room]
-        rows = [clip for clip in clips for _ in range(search.beam)]
-        steps = Steps(network.decoder, of_clips(memory, clips), [primers[clip] for clip in rows], max(most))
-        rules = rules_for(vocabulary)(vocabulary, decoding.timed, self.lead, len(rows), steps.device)
+        rows = [clip for clip in range(len(windows)) for _ in range(search.beam)]
+        steps = Steps(network.decoder, memory, [primers[clip] for clip in rows], max(most))
+        owed = [vocabulary.time_token(self.lead + windows[clip].owed) for clip in rows]
+        rules = rules_for(vocabulary)(vocabulary, decoding.timed, self.lead, torch.tensor(owed, device=self.device))
         ctc = None
         if table is not None and isinstance(vocabulary, OwsmVocabulary) and not temperature:
-            ctc = CtcPrefix(table, torch.tensor(rows, device=steps.device), vocabulary.blank, vocabulary.end)
+            ctc = CtcPrefix(table, torch.tensor(rows, device=self.device), vocabulary.blank, vocabulary.end)
             for token in self._given:
-                ctc.advance(torch.tensor([token] * len(rows), device=steps.device))
+                ctc.advance(torch.tensor([token] * len(rows), device=self.device))
         return search.run(steps, rules, most, ctc)
 
     def _repeats(self, found: Hypothesis) -> bool:
@@ -148,9 +154,15 @@ class WindowReader:
         # makes up a likely one, so the detector gives a third sign, and any two are enough.
         signs = [(each > _SILENT) + (it.voiced < _HARDLY_VOICED) for each, it in zip(silences, windows, strict=True)]
         waiting = [clip for clip, count in enumerate(signs) if count < 2]
+        if len(waiting) < len(windows):
+            memory, table = keep_clips(memory, waiting), None if table is None else table[waiting]
         for temperature in self.decoding.temperatures:
-            again = []
-            found = self._search(memory, table, waiting, primers, temperature) if waiting else []
+            if not waiting:
+                break
+            asked, again = [windows[clip] for clip in waiting], []
+            if any(tries):  # a search uses up its memory, and few windows need a second
+                memory, table = self._listen(asked)
+            found = self._search(memory, table, asked, [primers[clip] for clip in waiting], temperature)
             for clip, each in zip(waiting, found, strict=True):
                 unlikely = each.mean_score < _UNLIKELY
                 if unlikely and signs[clip] and not tries[clip]:

@@ -34,6 +34,8 @@ class OwsmVocabulary(Vocabulary):
         self.translations = _by_language(r"<st_(\w+)>", tokens[: self.no_times], after=self.transcribe)
 
         model = ModelProto.FromString(pieces)
+        if sum(piece.piece in numbers for piece in model.pieces) < 0.9 * len(tokens):
+            raise ValueError("its SentencePiece model does not fit its list of tokens")
         for piece in model.pieces:  # SentencePiece finds user-defined symbols in text, and never control symbols
             if piece.type == _Piece.USER_DEFINED:
                 piece.type = _Piece.CONTROL

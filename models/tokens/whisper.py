@@ -31,7 +31,7 @@ class WhisperVocabulary(Vocabulary):
             if self.start < number < translate and (self.multilingual or mark == "<|en|>")
         }
         self.translations = {"eng": translate} if self.multilingual else {}
-        self.space: int = tokenizer.token_to_id("Ġ")
+        self.space = tokenizer.model.tokenize("Ġ")[0].id
         # Every mark but the end and the times, and the symbols with which captions describe what is not speech.
         marks_and_rest = [*range(self.start, self.first_time), *range(self.first_time + TIME_TOKENS, size)]
         self.suppressed = sorted({*marks_and_rest, *(settings.get("suppress_tokens") or ())})

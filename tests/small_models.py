@@ -1,0 +1,67 @@
+"""Networks small enough to make, search and teach within a test."""
+
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import torch
+
+import owsmith
+from owsmith.models.decoding.batches import as_windows
+from owsmith.models.networks.branchformer import Branch
+from owsmith.models.networks.owsm_parts import Stack
+from owsmith.models.tokens.owsm import train_vocabulary
+
+STACK = Stack(layers=2, width=16, heads=2, hidden=32, dropout=0.0, attention_dropout=0.0)
+OWSM = replace(owsmith.PRESETS["owsm-tiny"], encoder=STACK, decoder=STACK, branch=Branch(32), mels=24)
+OWSM_CTC = replace(
+    owsmith.PRESETS["owsm-ctc-tiny"],
+    encoder=STACK,
+    prompt=replace(STACK, layers=1),
+    branch=Branch(32),
+    mels=24,
+    transcript_layers=(1,),
+    task_layers=(),
+    prompted_layers=(2,),
+)
+
+
+@cache
+def vocabulary():
+    return train_vocabulary(["The tide is in.", "Ein Segel ist da.", "See the sea."], ["eng", "deu"], ["eng", "deu"])
+
+
+def small(config, seed=0, tokens=None):
+    torch.manual_seed(seed)
+    model = owsmith.create_model(config, tokens or vocabulary())
+    model.network.eval()
+    return model
+
+
+def noise(seconds, seed=0):
+    return np.random.default_rng(seed).normal(0, 0.1, round(seconds * 16_000)).astype(np.float32)
+
+
+def teach_frames(model, clips, labels, steps=150):
+    """Make an OWSM-CTC fire these tokens at these frames of these very clips. The front end stays as it is."""
+    network, tokens = model.network, model.vocabulary
+    audio, labels = as_windows(clips, "cpu"), torch.tensor(np.stack(labels))
+    with torch.no_grad():
+        mel = network.features.log_mel(audio)
+        network.features.mean[:], network.features.std[:] = mel.mean((0, 1)), mel.std((0, 1))
+        subsampled = network.subsampling(network.features(audio))
+        # Frames can be told apart only by what differs between them, and at random that is faint.
+        scale, out = subsampled.std((0, 1)), network.subsampling.out
+        out.weight[:], out.bias[:] = out.weight / scale[:, None], (out.bias - subsampled.mean((0, 1))) / scale
+        subsampled = network.subsampling(network.features(audio))
+    network.subsampling.forward = lambda _: subsampled
+    network.features.forward = lambda _: None
+    prefix, prompt = torch.tensor([tokens.opening("eng")] * len(clips)), torch.tensor([[tokens.absent]] * len(clips))
+    labels, optimiser = torch.cat([prefix, labels], dim=1), torch.optim.Adam(network.parameters(), 1e-2)
+    for _ in range(steps):
+        optimiser.zero_grad()
+        logits = network(audio, prefix, prompt)
+        torch.nn.functional.cross_entropy(logits.flatten(0, 1), labels.flatten()).backward()
+        optimiser.step()
+    del network.subsampling.forward, network.features.forward
+    return (logits.argmax(-1) != labels).sum().item()
