@@ -112,10 +112,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--model", default="openai/whisper-base")
+    parser.add_argument("--minutes", type=float, default=30, help="of chapters; there are 162")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--only", nargs="+", default=[""], help="contenders whose names end so")
     arguments = parser.parse_args()
-    inputs = {"chapters": chapters(arguments.seed, minutes=30), "clips": clips(arguments.seed, 64)}
+    inputs = {"chapters": chapters(arguments.seed, arguments.minutes), "clips": clips(arguments.seed, 64)}
     print(hardware(), {name: f"{len(each)}, {seconds(each) / 60:.1f} min" for name, each in inputs.items()})
     print("| | Chapters: WER | time | Clips: WER | time | 20 s of silence |")
     for name in contenders(arguments.device):

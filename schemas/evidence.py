@@ -8,7 +8,7 @@ from owsmith.schemas.records import Span
 from owsmith.schemas.units import Seconds
 
 # Part of every evidence key. Raise it when stored records would be misread, or measuring gives other results.
-EVIDENCE_VERSION = 1
+EVIDENCE_VERSION = 2
 
 
 class Word(NamedTuple):
