@@ -23,30 +23,30 @@ class Said(NamedTuple):
     language: str = "en"
 
 
-def _rows() -> list[dict]:
+def clip_rows() -> list[dict]:
     return [json.loads(line) for line in (_SPEECH / "clips.jsonl").read_text().splitlines()]
 
 
-def _samples(row: dict) -> np.ndarray:
+def read_samples(row: dict) -> np.ndarray:
     with decode(str(_SPEECH / row["path"])) as audio:
         return audio.samples(0, audio.length)
 
 
 def clips(seed: int, count: int, sets: str = "librispeech") -> list[Said]:
     """From the sets whose names begin so."""
-    rows = [row for row in _rows() if row["set"].startswith(sets) and row["duration"] <= WINDOW_SECONDS]
-    return [Said(_samples(row), row["text"], row["language"]) for row in random.Random(seed).sample(rows, count)]
+    rows = [row for row in clip_rows() if row["set"].startswith(sets) and row["duration"] <= WINDOW_SECONDS]
+    return [Said(read_samples(row), row["text"], row["language"]) for row in random.Random(seed).sample(rows, count)]
 
 
 def chapters(seed: int, minutes: float) -> list[Said]:
     """Whole chapters of LibriSpeech, until there are that many minutes."""
     groups, chosen = defaultdict(list), []
-    for row in sorted(_rows(), key=lambda row: row["path"]):
+    for row in sorted(clip_rows(), key=lambda row: row["path"]):
         if row["set"] == "librispeech-dev-clean":
             groups[row["group"]].append(row)
     for rows in random.Random(seed).sample(list(groups.values()), len(groups)):
         if seconds(chosen) < 60 * minutes:
-            chosen.append(Said(np.concatenate([*map(_samples, rows)]), " ".join(row["text"] for row in rows)))
+            chosen.append(Said(np.concatenate([*map(read_samples, rows)]), " ".join(row["text"] for row in rows)))
     return chosen
 
 

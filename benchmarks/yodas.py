@@ -17,9 +17,9 @@ from timing import hardware
 from trial import script
 
 import owsmith
-from owsmith.pipeline import storage
 from owsmith.pipeline.corpora.layouts import find_inputs
 from owsmith.pipeline.sources.recordings import describe_recording
+from owsmith.schemas import storage
 from owsmith.schemas.languages import to_short_code
 from owsmith.schemas.records import Recording, Span
 

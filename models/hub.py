@@ -11,6 +11,7 @@ from huggingface_hub import snapshot_download, try_to_load_from_cache
 from huggingface_hub.utils import disable_progress_bars
 
 from owsmith.schemas.errors import UserError
+from owsmith.schemas.training import MODEL_FOLDER, RUN_FILE, checkpoints_of
 
 ESPNET_INDEX = "meta.yaml"
 # Other weight formats are pickles, which can run code. ESPnet has no other, so its tensors are read without that.
@@ -50,6 +51,8 @@ def _download(repository: str, revision: str | None) -> Path:
 def fetch(name: str, progress: bool = False) -> Path:
     """Where the model is, downloaded on first use."""
     path = Path(name)
+    if (path / RUN_FILE).is_file():  # its finished model, or else its latest checkpoint
+        path = next(filter(Path.is_dir, [path / MODEL_FOLDER, *reversed(checkpoints_of(path))]), path)
     if not (path.is_dir() or (path.suffix == ".pth" and path.is_file())):
         repository, _, revision = name.partition("@")
         if path.exists() or not _NAME.fullmatch(repository):

@@ -10,6 +10,7 @@ from owsmith.models.networks.presets import Config, Network, build_network, pres
 from owsmith.models.networks.whisper import Whisper, WhisperConfig
 from owsmith.models.tokens.vocabulary import Vocabulary
 from owsmith.models.tokens.whisper import WhisperVocabulary
+from owsmith.schemas.corpus import CorpusRecord
 from owsmith.schemas.errors import UserError
 
 
@@ -17,6 +18,7 @@ from owsmith.schemas.errors import UserError
 class Model:
     network: Network
     vocabulary: Vocabulary
+    corpora: tuple[CorpusRecord, ...] = ()  # that owsmith has trained it on
 
 
 def create_model(config: str | Config, vocabulary: Vocabulary) -> Model:

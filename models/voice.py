@@ -71,6 +71,12 @@ class Voice:
     def may_speak(self, span: Span) -> bool:
         return self.next_sound(span.start) < span.end
 
+    def longest_pause(self, span: Span) -> Span:
+        """The whole span, if it has none."""
+        frames = self.frames(span)
+        runs = (true_runs(self.speech[frames] < SOME_VOICE) + frames.start) * FRAME
+        return Span(*max(runs.tolist(), key=lambda run: run[1] - run[0], default=span))
+
     def quietest(self, span: Span, width: int = 3) -> Seconds:
         """The best moment for a cut: the middle of the quietest `width` frames."""
         frames = self.frames(span)

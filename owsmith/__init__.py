@@ -20,9 +20,6 @@ if TYPE_CHECKING:
     from owsmith.pipeline.crawl.transforms import FetchVideos as FetchVideos
     from owsmith.pipeline.crawl.transforms import ListVideos as ListVideos
     from owsmith.pipeline.crawl.transforms import crawl as crawl
-    from owsmith.pipeline.demo import demo as demo
-    from owsmith.pipeline.export.manifest import read_manifest as read_manifest
-    from owsmith.pipeline.export.tokenizer import train_tokenizer as train_tokenizer
     from owsmith.pipeline.export.transforms import WriteCorpus as WriteCorpus
     from owsmith.pipeline.measure.transforms import Measure as Measure
     from owsmith.pipeline.runner import open_pipeline as open_pipeline
@@ -40,18 +37,24 @@ if TYPE_CHECKING:
     from owsmith.schemas.crawl import CrawlSummary as CrawlSummary
     from owsmith.schemas.errors import BadRecording as BadRecording
     from owsmith.schemas.errors import UserError as UserError
+    from owsmith.schemas.reading import read_manifest as read_manifest
     from owsmith.schemas.reasons import Reason as Reason
     from owsmith.schemas.recipe import Recipe as Recipe
     from owsmith.schemas.recipe import load_recipe as load_recipe
+    from owsmith.schemas.training import TrainSummary as TrainSummary
     from owsmith.schemas.transcript import Decoding as Decoding
     from owsmith.schemas.transcript import Transcript as Transcript
+    from owsmith.trainer.evaluation.evaluate import evaluate as evaluate
+    from owsmith.trainer.tokenizer import train_tokenizer as train_tokenizer
+    from owsmith.trainer.train import train as train
+    from owsmith.walkthrough import demo as demo
 
 _HOMES = {
     "build": "pipeline.build",
-    "demo": "pipeline.demo",
+    "demo": "walkthrough",
     "read_captions": "pipeline.captions.read",
     "clean_text": "pipeline.text.clean",
-    "read_manifest": "pipeline.export.manifest",
+    "read_manifest": "schemas.reading",
     "open_pipeline": "pipeline.runner",
     "ListRecordings": "pipeline.sources.transforms",
     "Measure": "pipeline.measure.transforms",
@@ -68,7 +71,10 @@ _HOMES = {
     "takedown": "pipeline.takedown.request",
     "transcribe": "pipeline.transcribe.files",
     "format_transcript": "pipeline.transcribe.formats",
-    "train_tokenizer": "pipeline.export.tokenizer",
+    "train_tokenizer": "trainer.tokenizer",
+    "train": "trainer.train",
+    "TrainSummary": "schemas.training",
+    "evaluate": "trainer.evaluation.evaluate",
     "Recogniser": "models.decoding.recogniser",
     "load_model": "models.checkpoints.layouts",
     "save_model": "models.checkpoints.layouts",

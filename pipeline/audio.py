@@ -12,7 +12,7 @@ import numpy as np
 import soundfile
 from av.container import InputContainer
 
-from owsmith.pipeline import storage
+from owsmith.schemas import storage
 from owsmith.schemas.errors import BadRecording
 from owsmith.schemas.reasons import Reason
 from owsmith.schemas.records import Span

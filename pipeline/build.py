@@ -7,10 +7,8 @@ from collections.abc import Sequence
 import apache_beam as beam
 
 from owsmith.models import hub
-from owsmith.pipeline import storage
 from owsmith.pipeline.corpora.layouts import find_inputs
 from owsmith.pipeline.corpora.source import Source
-from owsmith.pipeline.export.manifest import read_manifest
 from owsmith.pipeline.export.transforms import WriteCorpus
 from owsmith.pipeline.measure.transforms import Measure
 from owsmith.pipeline.runner import CLUSTER_RUNNERS, open_pipeline
@@ -19,8 +17,10 @@ from owsmith.pipeline.sources.transforms import ListRecordings
 from owsmith.pipeline.takedown.erase import without_taken_down
 from owsmith.pipeline.takedown.register import inherit_takedowns, list_in
 from owsmith.pipeline.workers import default_workers
+from owsmith.schemas import storage
 from owsmith.schemas.corpus import Manifest
 from owsmith.schemas.errors import UserError
+from owsmith.schemas.reading import read_manifest
 from owsmith.schemas.recipe import Recipe, load_recipe
 
 

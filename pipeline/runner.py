@@ -16,9 +16,9 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from apache_beam.transforms.window import GlobalWindows
 
-from owsmith.pipeline.progress import Progress
 from owsmith.pipeline.workers import Pool, WorkerDied, default_workers
 from owsmith.schemas.errors import UserError
+from owsmith.schemas.progress import Progress
 from owsmith.schemas.units import Seconds
 
 CLUSTER_RUNNERS = {"spark": "SparkRunner", "flink": "FlinkRunner", "dataflow": "DataflowRunner"}

@@ -121,3 +121,12 @@ class Manifest:
     @property
     def input_seconds(self) -> Seconds:
         return sum(self.seconds.values())
+
+
+@dataclass(frozen=True)
+class CorpusRecord:
+    """A corpus as a model saw it."""
+
+    path: str
+    digest: str  # of its list of shards, so the same wherever it is copied to
+    manifest: Manifest | None

@@ -1,41 +1,24 @@
 """The recipe: every setting of a build. Its defaults stand once, in recipes/default.toml."""
 
-import difflib
 import os
 import tomllib
 from importlib import resources
-from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 import tomli_w
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import Field
 
 from owsmith.schemas.errors import UserError
-from owsmith.schemas.languages import UNDETERMINED, to_iso639_3
-from owsmith.schemas.licenses import normalise_license
+from owsmith.schemas.tables import Language, License, Share, Table, checked, read_recipe
 
 BUILT_IN = ("default", "owsm-v4")
 
 
-def _language(tag: str) -> str:
-    if (language := to_iso639_3(tag)) == UNDETERMINED:
-        raise ValueError(f'"{tag}" is not a language code such as "en" or "deu"')
-    return language
+class InputSettings(Table):
+    licenses: tuple[License, ...]
 
 
-Language = Annotated[str, AfterValidator(_language)]
-Share = Annotated[float, Field(ge=0, le=1)]
-
-
-class _Table(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
-
-class InputSettings(_Table):
-    licenses: tuple[Annotated[str, AfterValidator(normalise_license)], ...]
-
-
-class MeasureSettings(_Table):
+class MeasureSettings(Table):
     method: Literal["lattice", "ctc-segmentation"]
     aligner: str = Field(min_length=1)
     aligner_languages: tuple[Language, ...]
@@ -50,7 +33,7 @@ class MeasureSettings(_Table):
         return [name for name in (self.aligner, *self.aligners.values(), self.witness, self.second_witness) if name]
 
 
-class FilterSettings(_Table):
+class FilterSettings(Table):
     languages: tuple[Language, ...]
     automatic_captions: bool
     char_error_scale: float = Field(ge=0)
@@ -61,29 +44,29 @@ class FilterSettings(_Table):
     score_quantile: Share
 
 
-class DedupSettings(_Table):
+class DedupSettings(Table):
     enabled: bool
     max_readings: int = Field(ge=1, le=100)
     overlap_words: int = Field(ge=2, le=100)
 
 
-class SplitSettings(_Table):
+class SplitSettings(Table):
     dev: float = Field(ge=0, le=0.4)
     test: float = Field(ge=0, le=0.4)
     max_hours: float = Field(gt=0, le=1000)
 
 
-class PackSettings(_Table):
+class PackSettings(Table):
     filter_first: bool
     min_seconds: float = Field(ge=0, lt=30)
 
 
-class OutputSettings(_Table):
+class OutputSettings(Table):
     audio: Literal["flac", "opus"]
     shard_megabytes: float = Field(gt=0)
 
 
-class Recipe(_Table):
+class Recipe(Table):
     input: InputSettings
     measure: MeasureSettings
     filter: FilterSettings
@@ -114,17 +97,8 @@ def _built_in(name: str) -> dict[str, Any]:
 
 
 def _validate(tables: dict[str, Any], source: str) -> Recipe:
-    try:
-        return Recipe.model_validate(tables)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        setting = ".".join(str(part) for part in problem["loc"] if isinstance(part, str) and part != "[key]")
-        if problem["type"] != "extra_forbidden":
-            raise UserError(f"{source} has a bad {setting}: {problem['msg'].removeprefix('Value error, ')}.") from None
-        defaults = _built_in("default")
-        known = [*defaults, *(f"{table}.{name}" for table in defaults for name in defaults[table])]
-        nearest = difflib.get_close_matches(setting, known, n=1, cutoff=0)[0]
-        raise UserError(f"{source} has no setting {setting}: did you mean {nearest}?") from None
+    defaults = _built_in("default")
+    return checked(Recipe, tables, source, (f"{table}.{name}" for table in defaults for name in defaults[table]))
 
 
 def load_recipe(recipe: str | os.PathLike[str] | Recipe = "default") -> Recipe:
@@ -133,12 +107,7 @@ def load_recipe(recipe: str | os.PathLike[str] | Recipe = "default") -> Recipe:
         return recipe
     if recipe in BUILT_IN:
         return _validate(_built_in(str(recipe)), "The recipe")
-    try:
-        tables = tomllib.loads(Path(recipe).read_text("utf-8-sig"))
-    except OSError:
-        raise UserError(f"There is no recipe {recipe}: give a TOML file, or one of {', '.join(BUILT_IN)}.") from None
-    except ValueError as error:
-        raise UserError(f"The recipe {recipe} is not valid TOML in UTF-8: {error}.") from None
+    tables = read_recipe(recipe, f"give a TOML file, or one of {', '.join(BUILT_IN)}")
     if (base := tables.pop("base", "default")) not in BUILT_IN:
         raise UserError(f"The recipe {recipe} has a bad base: use one of {', '.join(BUILT_IN)}.")
     return _validate(_overlay(_built_in(base), tables), f"The recipe {recipe}")

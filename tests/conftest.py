@@ -1,3 +1,4 @@
+import sys
 from pathlib import Path
 
 import pytest
@@ -6,8 +7,9 @@ from hypothesis import settings
 from youtube import busy_site
 
 import owsmith
-from owsmith.pipeline.demo import copy_sample
+from owsmith import cli
 from owsmith.pipeline.workers import Pool
+from owsmith.walkthrough import copy_sample
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("seeded")
@@ -71,3 +73,17 @@ def corpus(sample):
 @pytest.fixture
 def site(monkeypatch):
     return busy_site().install(monkeypatch.setattr)
+
+
+@pytest.fixture
+def run(monkeypatch, capsys):
+    """The command, in this process. Gives its exit code, its output and its errors."""
+
+    def command(*arguments):
+        monkeypatch.setattr(sys, "argv", ["owsmith", *map(str, arguments)])
+        monkeypatch.setattr("signal.signal", lambda *_: None)
+        with pytest.raises(SystemExit) as stop:
+            cli.main()
+        return stop.value.code, *capsys.readouterr()
+
+    return command

@@ -55,7 +55,7 @@ def teach_frames(model, clips, labels, steps=150):
         out.weight[:], out.bias[:] = out.weight / scale[:, None], (out.bias - subsampled.mean((0, 1))) / scale
         subsampled = network.subsampling(network.features(audio))
     network.subsampling.forward = lambda _: subsampled
-    network.features.forward = lambda _: None
+    network.features.forward = lambda *_: None
     prefix, prompt = torch.tensor([tokens.opening("eng")] * len(clips)), torch.tensor([[tokens.absent]] * len(clips))
     labels, optimiser = torch.cat([prefix, labels], dim=1), torch.optim.Adam(network.parameters(), 1e-2)
     for _ in range(steps):

@@ -16,7 +16,7 @@ from layouts import GERMAN, speech
 from support import ledger, rows
 
 import owsmith
-from owsmith.pipeline import storage
+from owsmith.schemas import storage
 
 SENTENCES = [each.text for each in speech()[1]]
 

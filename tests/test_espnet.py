@@ -17,7 +17,7 @@ from owsmith.models.checkpoints import espnet
 from owsmith.models.checkpoints.names import stored_names
 from owsmith.models.decoding.overlapped import FrameReader, spikes
 from owsmith.models.decoding.windows import Window, WindowReader
-from owsmith.models.losses import decoder_loss, self_conditioned_loss
+from owsmith.models.losses import losses
 from owsmith.models.model import weights_of
 from owsmith.models.tokens.multitask import ctc_example, decoder_example, prompt_tokens
 
@@ -42,10 +42,10 @@ def our_tensors(model):
         found["shown"] = torch.nn.utils.rnn.pad_sequence(shown, True, vocabulary.end)
         found["encoded"] = network.encode(audio)
         found["logits"] = network(audio, found["shown"])[found["shown"] != vocabulary.end]
-        found["loss"] = decoder_loss(network, audio, examples)
+        found["loss"] = losses(network, audio, examples)["loss"]
     else:
         network.norm.register_forward_hook(lambda *given: found.update(encoded=given[-1]))
-        found["loss"] = self_conditioned_loss(network, audio, [ctc_example(vocabulary, row) for row in DECODED["rows"]])
+        found["loss"] = losses(network, audio, [ctc_example(vocabulary, row) for row in DECODED["rows"]])["loss"]
     found["loss"].backward()
     names = stored_names(network, espnet.renaming(network))
     found |= {f"gradient.{names[name]}": parameter.grad for name, parameter in network.named_parameters()}

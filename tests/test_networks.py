@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from small_models import OWSM, small, vocabulary
 
 import owsmith
-from owsmith.models.losses import decoder_loss, self_conditioned_loss
+from owsmith.models.losses import losses
 from owsmith.models.model import empty_network
 from owsmith.models.networks.cache import Cache
 from owsmith.models.networks.whisper import Whisper, WhisperConfig
@@ -61,15 +61,15 @@ def test_cached_steps_of_a_padded_batch_equal_one_pass_over_each_row(is_whisper,
 def test_a_tiny_preset_learns_from_every_kind_of_row(name):
     row = {"language": "eng", "target_language": "deu", "text": "See", "segments": [], "prev_text": "in"}
     rows = [row | {"task": "asr"}, row | {"task": "st", "transcript": None}, row | {"task": "nospeech", "text": ""}]
-    example, loss = (decoder_example, decoder_loss) if name == "owsm-tiny" else (ctc_example, self_conditioned_loss)
+    example = decoder_example if name == "owsm-tiny" else ctc_example
     network, audio = small(name).network.train(), torch.randn(3, 12_000)
-    optimiser, losses = torch.optim.AdamW(network.parameters(), 2e-3), []
+    optimiser, seen = torch.optim.AdamW(network.parameters(), 2e-3), []
     for _ in range(15):
         optimiser.zero_grad()
-        losses.append(loss(network, audio, [example(vocabulary(), each) for each in rows]))
-        losses[-1].backward()
+        seen.append(losses(network, audio, [example(vocabulary(), each) for each in rows])["loss"])
+        seen[-1].backward()
         optimiser.step()
-    assert losses[-1] < losses[0] / 2
+    assert seen[-1] < seen[0] / 2
     assert all(parameter.grad is not None for parameter in network.parameters())
 
 

@@ -8,11 +8,12 @@ import yt_dlp
 from support import load_audio, save_audio, save_silent_film
 
 from owsmith import BadRecording, Reason
-from owsmith.pipeline import audio, storage
+from owsmith.pipeline import audio
 from owsmith.pipeline.corpora.layouts import find_inputs
 from owsmith.pipeline.measure.tracks import choose_track, read_tracks
 from owsmith.pipeline.sources.folders import group_files
 from owsmith.pipeline.sources.recordings import describe_recording, settle_identity
+from owsmith.schemas import storage
 from owsmith.schemas.licenses import is_permitted, normalise_license
 
 TONE = 0.3 * np.sin(np.arange(16_000 * 20) * 0.1) * np.linspace(0.2, 1, 16_000 * 20)

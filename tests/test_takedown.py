@@ -25,9 +25,9 @@ from youtube import Video, busy_site, channel_id, video_id
 
 import owsmith
 from owsmith import UserError
-from owsmith.pipeline import storage
 from owsmith.pipeline.measure.store import read_evidence, write_evidence
 from owsmith.pipeline.takedown.fingerprint import Spoken, copied_lines, fingerprint
+from owsmith.schemas import storage
 
 FORMATS = ["parquet", "shar", "espnet", "nemo"]
 

@@ -1,7 +1,6 @@
 """Whisper with its real weights, through the Python API and the command."""
 
 import json
-import sys
 
 import numpy as np
 import pytest
@@ -12,7 +11,7 @@ from small_models import noise
 from support import load_audio, sample_file, save_audio
 
 import owsmith
-from owsmith import Decoding, Transcript, UserError, cli
+from owsmith import Decoding, Transcript, UserError
 from owsmith.models import hub
 from owsmith.models.decoding.long_form import owsm_step, whisper_step
 from owsmith.models.decoding.windows import Window, WindowReader
@@ -121,18 +120,6 @@ def test_subtitles_hold_any_text_as_text(kind, tmp_path):
     assert [cue.span for cue in cues] == [(3600 + n, 3600.5 + n) for n in range(3)]
     assert "<i>" not in path.read_text("utf-8")
     assert path.read_text("utf-8").count("-->") == 3
-
-
-@pytest.fixture
-def run(monkeypatch, capsys, recipe):
-    def command(*arguments):
-        monkeypatch.setattr(sys, "argv", ["owsmith", *map(str, arguments)])
-        monkeypatch.setattr("signal.signal", lambda *_: None)
-        with pytest.raises(SystemExit) as stop:
-            cli.main()
-        return stop.value.code, *capsys.readouterr()
-
-    return command
 
 
 def test_the_command_writes_each_format_and_goes_on_past_a_bad_file(run, recipe, tmp_path):

@@ -10,9 +10,9 @@ import pytest
 
 from owsmith import UserError, open_pipeline
 from owsmith.pipeline import runner
-from owsmith.pipeline.progress import describe_progress
 from owsmith.pipeline.runner import spread
 from owsmith.pipeline.workers import Pool, on_spare_cores
+from owsmith.schemas.progress import describe_progress
 
 
 @pytest.fixture(autouse=True)

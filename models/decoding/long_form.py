@@ -63,8 +63,8 @@ def cut_at_pauses(voice: Voice, duration: Seconds, room: Seconds) -> Iterator[Sp
     """Stretches that fit a window and can be read side by side. What surely has no voice is left out."""
     done = 0.0
     while (start := _past_silence(voice, done)) < duration:
-        fits = duration - start <= room
-        done = duration if fits else voice.quietest(Span(start + 0.7 * room, start + room), _PAUSE_FRAMES)
+        pause = voice.longest_pause(Span(start + room / 2, start + room))  # the likeliest end of a sentence
+        done = duration if duration - start <= room else voice.quietest(pause, _PAUSE_FRAMES)
         yield Span(start, done)
 
 

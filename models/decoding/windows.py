@@ -22,6 +22,7 @@ from owsmith.models.tokens.multitask import context, timed_tokens
 from owsmith.models.tokens.owsm import OwsmVocabulary
 from owsmith.models.tokens.vocabulary import Vocabulary
 from owsmith.schemas.errors import UserError
+from owsmith.schemas.languages import likeliest
 from owsmith.schemas.transcript import Decoding, Segment
 from owsmith.schemas.units import SAMPLE_RATE, Seconds
 
@@ -50,6 +51,7 @@ class Reading(NamedTuple):
     tokens: list[int]  # none, if there was no speech
     language: str
     score: float
+    heard: str  # the likeliest language in this window alone, whatever the model was told
 
 
 def compression_ratio(text: str) -> float:
@@ -174,4 +176,7 @@ class WindowReader:
             waiting = again
         nothing = Hypothesis([], 0.0)
         best = [max(each, key=lambda it: (not self._repeats(it), it.mean_score), default=nothing) for each in tries]
-        return [Reading(each.tokens, language, each.score) for each, language in zip(best, languages, strict=True)]
+        return [
+            Reading(each.tokens, language, each.score, likeliest(odds))
+            for each, language, odds in zip(best, languages, heard, strict=True)
+        ]

@@ -25,10 +25,11 @@ class DepthwiseConvolution(nn.Conv1d):
         super().__init__(channels, channels, kernel, padding=kernel // 2, groups=channels)
 
     def forward(self, x: Tensor) -> Tensor:
-        # Seen as an image one pixel high, the frames are already in channels-last order, and are not copied.
-        image, kernel = x[:, None].permute(0, 3, 1, 2), self.weight[:, :, None]
-        result = functional.conv2d(image, kernel, self.bias, padding=(0, int(self.padding[0])), groups=self.groups)
-        return result[:, :, 0].transpose(1, 2)
+        # Seen as an image one pixel wide, the frames are already in channels-last order, and are not copied.
+        # On one that is a pixel high, oneDNN's gradient is 7 times slower, and in bf16 it can hang.
+        image, kernel = x[:, :, None].permute(0, 3, 1, 2), self.weight[..., None]
+        result = functional.conv2d(image, kernel, self.bias, padding=(int(self.padding[0]), 0), groups=self.groups)
+        return result[..., 0].transpose(1, 2)
 
 
 class GatedConvolution(nn.Module):
@@ -56,7 +57,6 @@ class BranchformerLayer(nn.Module):
         self.merge_conv = DepthwiseConvolution(2 * shape.width, branch.merge_kernel)
         self.merge = nn.Linear(2 * shape.width, shape.width)
         self.feed_forward, self.feed_forward_norm = FeedForward(shape), shape.norm()
-        self.prompted = prompted
         if prompted:
             self.cross_attention, self.cross_attention_norm = Attention(shape), shape.norm()
         self.final_norm, self.dropout = shape.norm(), nn.Dropout(shape.dropout)
@@ -66,7 +66,7 @@ class BranchformerLayer(nn.Module):
         both = self.dropout(torch.cat([self.attention(self.attention_norm(x)), self.local(self.local_norm(x))], dim=-1))
         x = x + self.dropout(self.merge(both + self.merge_conv(both)))
         x = x + 0.5 * self.dropout(self.feed_forward(self.feed_forward_norm(x)))
-        if self.prompted and prompt is not None:
+        if prompt is not None:
             memory = self.cross_attention.remember(prompt)
             x = x + self.dropout(self.cross_attention(self.cross_attention_norm(x), memory, prompt_mask))
         return self.final_norm(x)

@@ -6,9 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from owsmith.schemas.units import SAMPLE_RATE
+from owsmith.schemas.units import SAMPLE_RATE, WINDOW_SAMPLES
 
 FRAME_SAMPLES, HOP_SAMPLES = 400, 160
+WINDOW_FRAMES = WINDOW_SAMPLES // HOP_SAMPLES + 1
 _FLOOR = 1e-10
 # Slaney's scale is linear up to 1 kHz, which is 15 mels, and from there 27 mels make a factor of 6.4.
 _KNEE_HERTZ, _KNEE_MELS, _LOG_STEP = 1000, 15, np.log(6.4) / 27

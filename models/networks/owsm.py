@@ -52,8 +52,8 @@ class Owsm(nn.Module):
         self.features, self.encoder, self.decoder = Features(config), OwsmEncoder(config), OwsmDecoder(config)
         self.ctc = nn.Linear(config.width, config.vocabulary)
 
-    def encode(self, audio: Tensor) -> Tensor:
-        return self.encoder(self.features(audio))
+    def encode(self, audio: Tensor, unmasked: Tensor | None = None) -> Tensor:
+        return self.encoder(self.features(audio, unmasked))
 
     def forward(self, audio: Tensor, tokens: Tensor) -> Tensor:
         """The logits of the token that follows each of `tokens`."""

@@ -1,5 +1,6 @@
 """OWSM-CTC (Peng et al., 2024): an encoder alone, conditioned on its own guesses and on a text prompt."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -60,21 +61,29 @@ class OwsmCtc(nn.Module):
         self.ctc = nn.Linear(config.width, config.vocabulary)
         self.conditioning = nn.Linear(config.vocabulary, config.width)
 
+    def _condition(self, number: int, states: Tensor) -> Tensor:
+        return self.conditioning(self.ctc(states).softmax(-1))
+
     def encode(
-        self, audio: Tensor, prefix: Tensor, prompt: Tensor, prompt_mask: Tensor | None = None
-    ) -> tuple[Tensor, list[Tensor]]:
-        """The last layer's states and each conditioned layer's. `prompt_mask` is false where a prompt is padded."""
+        self,
+        audio: Tensor,
+        prefix: Tensor,
+        prompt: Tensor,
+        prompt_mask: Tensor | None = None,
+        unmasked: Tensor | None = None,
+        condition: Callable[[int, Tensor], Tensor] | None = None,
+    ) -> Tensor:
+        """`prompt_mask` is false where a prompt is padded. A loss gives its own `condition`, to see each guess."""
         mask = None if prompt_mask is None else prompt_mask[:, None, None]
         memory = self.prompt_projection(self.prompt_encoder(self.embedding(prompt), mask))
-        x = torch.cat([self.prefix_projection(self.embedding(prefix)), self.subsampling(self.features(audio))], dim=1)
-        x, intermediates = self.dropout(with_positions(x)), []
+        frames = self.subsampling(self.features(audio, unmasked))
+        x = self.dropout(with_positions(torch.cat([self.prefix_projection(self.embedding(prefix)), frames], dim=1)))
         for number, layer in enumerate(self.layers, start=1):
-            x = layer(x, memory, mask)
+            x = layer(x, memory, mask) if number in self.config.prompted_layers else layer(x)
             if number in self.config.conditioned_layers:
-                intermediates.append(x)
-                x = x + self.conditioning(self.ctc(x).softmax(-1))
-        return self.norm(x), intermediates
+                x = x + (condition or self._condition)(number, x)
+        return self.norm(x)
 
     def forward(self, audio: Tensor, prefix: Tensor, prompt: Tensor, prompt_mask: Tensor | None = None) -> Tensor:
         """Logits for the two positions of the prefix, and then for each frame."""
-        return self.ctc(self.encode(audio, prefix, prompt, prompt_mask)[0])
+        return self.ctc(self.encode(audio, prefix, prompt, prompt_mask))

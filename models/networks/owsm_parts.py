@@ -1,6 +1,7 @@
 """What OWSM and OWSM-CTC share: their sizes, their features, their subsampling and their positions."""
 
 from dataclasses import asdict, dataclass
+from functools import reduce
 from typing import Literal
 
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor, nn
 
 from owsmith.models.networks.blocks import LayerShape, sinusoids
 from owsmith.models.networks.branchformer import Branch
-from owsmith.models.networks.features import HOP_SAMPLES, mel_power
+from owsmith.models.networks.features import HOP_SAMPLES, WINDOW_FRAMES, mel_power
 
 FFT = 512
 _STRIDES = {2: (2, 1), 4: (2, 2), 8: (2, 2, 2)}
@@ -49,6 +50,11 @@ class EncoderConfig:
     def frame_samples(self) -> int:
         return HOP_SAMPLES * self.subsampling
 
+    @property
+    def frames(self) -> int:
+        """That a window is subsampled to."""
+        return reduce(lambda frames, stride: (frames - 3) // stride + 1, _STRIDES[self.subsampling], WINDOW_FRAMES)
+
 
 class Features(nn.Module):
     """Log-mel power, less the mean of the training data and over its deviation; or less the clip's own mean."""
@@ -66,8 +72,8 @@ class Features(nn.Module):
     def log_mel(self, audio: Tensor) -> Tensor:
         return mel_power(audio, FFT, self.mels).log().transpose(1, 2)
 
-    def forward(self, audio: Tensor) -> Tensor:
-        mel = self.log_mel(audio)
+    def forward(self, audio: Tensor, unmasked: Tensor | None = None) -> Tensor:
+        mel = self.log_mel(audio) if unmasked is None else self.log_mel(audio) * unmasked
         return (mel - self.mean) / self.std if self.has_statistics else mel - mel.mean(1, keepdim=True)
 
 

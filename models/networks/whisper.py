@@ -78,8 +78,9 @@ class Whisper(nn.Module):
         mel = mel_power(audio, FRAME_SAMPLES, self.config.mels)[..., :-1].log10()
         return (mel.maximum(mel.amax((1, 2), keepdim=True) - 8) + 4) / 4
 
-    def encode(self, audio: Tensor) -> Tensor:
-        return self.encoder(self.features(audio))
+    def encode(self, audio: Tensor, unmasked: Tensor | None = None) -> Tensor:
+        features = self.features(audio)
+        return self.encoder(features if unmasked is None else features * unmasked[:, :-1].mT)
 
     def forward(self, audio: Tensor, tokens: Tensor) -> Tensor:
         """The logits of the token that follows each of `tokens`."""

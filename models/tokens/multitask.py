@@ -20,14 +20,14 @@ MAX_PROMPT_TOKENS = 223  # half of Whisper's positions, less one; the end of a l
 
 class DecoderExample(NamedTuple):
     context: list[int]  # up to and with the start; no loss falls on it
-    answer: list[int]  # up to and with the end
+    answer: list[int] | None  # up to and with the end; None for a clip that is to teach nothing
     transcript: list[int] | None  # for a CTC head; None where the words spoken are not known
 
 
 class CtcExample(NamedTuple):
     prefix: list[int]
     prompt: list[int]
-    answer: list[int]
+    answer: list[int] | None
     transcript: list[int] | None
 
 

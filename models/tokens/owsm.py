@@ -62,6 +62,14 @@ class OwsmVocabulary(Vocabulary):
     def decode(self, tokens: Iterable[int]) -> str:
         return b"".join(self.spellings[token] for token in tokens).decode(errors="ignore")
 
+    def with_marks(self, languages: Iterable[str], targets: Iterable[str]) -> "OwsmVocabulary":
+        """With the tokens that it lacks for these languages, for silence and for an unknown language."""
+        tokens = self.tokens.copy()
+        tokens[self.no_times : self.no_times] = [f"<st_{each}>" for each in sorted({*targets} - {*self.translations})]
+        tokens[self.transcribe : self.transcribe] = [f"<{each}>" for each in sorted({*languages} - {*self.languages})]
+        tokens[self.absent + 1 : self.absent + 1] = [mark for mark in ("<nospeech>", "<nolang>") if mark not in tokens]
+        return OwsmVocabulary(tokens, self.pieces)
+
     def prefix(self, language: str | None, target: str | None = None) -> list[int]:
         """What OWSM-CTC is told. With no language, it finds one itself."""
         if language:

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 import owsmith
-from owsmith.cli import models
+from owsmith.cli import models, training
 from owsmith.cli.options import option
 from owsmith.schemas.crawl import CrawlSettings
 from owsmith.schemas.errors import UserError
@@ -146,16 +146,18 @@ def takedown(
 
 @app.command()
 def demo(
-    out: Annotated[str, typer.Option(metavar="DIR", help="Gets the sample and its corpus.")] = "owsmith-demo",
+    out: Annotated[str, typer.Option(metavar="DIR", help="Gets the sample, its corpus and a run.")] = "owsmith-demo",
     workers: Workers = None,
 ) -> None:
-    """Build a corpus from a bundled sample: synthetic voices, with planted faults."""
+    """Build a corpus from a bundled sample of synthetic voices with planted faults, and train a little on it."""
     from owsmith.cli.summary import print_demo
 
     print("The sample's voices are synthetic. The first run downloads about 820 MB of models.", file=sys.stderr)
     print_demo(owsmith.demo(out, workers=workers, progress=True), out)
 
 
+app.command()(training.train)
+app.command()(training.evaluate)
 app.command()(models.transcribe)
 app.command()(models.convert)
 

@@ -8,7 +8,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
-from owsmith.pipeline import storage
+from owsmith.schemas import storage
 from owsmith.schemas.corpus import SPLITS, Manifest
 from owsmith.schemas.crawl import CrawlSummary
 from owsmith.schemas.reasons import KEPT, Reason
@@ -17,12 +17,16 @@ if TYPE_CHECKING:
     from owsmith.pipeline.takedown.request import TakedownReport
 
 
-def _console() -> Console:
+def new_console() -> Console:
     return Console(markup=False, highlight=False, emoji=False)
 
 
-def _table(first: str, *figures: str) -> Table:
-    return Table(first, *(Column(name, justify="right") for name in figures), box=box.SIMPLE_HEAD)
+def new_table(first: str, *figures: str) -> Table:
+    return Table(
+        Column(first, overflow="fold"),
+        *(Column(name, justify="right", overflow="fold") for name in figures),
+        box=box.SIMPLE_HEAD,
+    )
 
 
 def _hours(seconds: float) -> str:
@@ -31,15 +35,15 @@ def _hours(seconds: float) -> str:
 
 def print_summary(manifest: Manifest, out: str) -> None:
     total = manifest.input_seconds
-    reasons = _table("outcome", "hours", "share", "recordings")
+    reasons = new_table("outcome", "hours", "share", "recordings")
     for reason in dict.fromkeys([KEPT, *manifest.seconds, *manifest.faults]):
         seconds = manifest.seconds.get(reason, 0.0)
         reasons.add_row(reason, _hours(seconds), f"{seconds / (total or 1):.1%}", str(manifest.faults.get(reason, "")))
     reasons.add_row("input", _hours(total), "", str(manifest.recordings), style="bold")
-    languages = _table("language", *(f"{split} hours" for split in SPLITS))
+    languages = new_table("language", *(f"{split} hours" for split in SPLITS))
     for language, splits in manifest.kept.items():
         languages.add_row(language, *(_hours(splits.get(split, 0.0)) for split in SPLITS))
-    console = _console()
+    console = new_console()
     if manifest.windows:
         console.print(f"{manifest.windows:,} windows are in {out}", soft_wrap=True)
         console.print(languages)
@@ -62,12 +66,12 @@ def _one_line(text: str | None) -> str:
 
 
 def print_crawl(summary: CrawlSummary, out: str, dry_run: bool) -> None:
-    console = _console()
+    console = new_console()
     for video in summary.planned:
         print(video.id, video.channel_id, video.language, video.seconds, _one_line(video.title), sep="\t")
     total = _hours(sum(summary.seconds.values()))
     console.print(f"{total} hours {'would be' if dry_run else 'are'} in {out}", soft_wrap=True)
-    languages, outcomes = _table("language", "hours"), _table("outcome", "videos")
+    languages, outcomes = new_table("language", "hours"), new_table("outcome", "videos")
     for language, seconds in summary.seconds.items():
         languages.add_row(language, _hours(seconds))
     for (outcome, reason), count in summary.videos.items():
@@ -97,9 +101,12 @@ def print_demo(manifest: Manifest, out: str) -> None:
         for row in pq.read_table(file).to_pylist():
             dropped = [f"{part['reason']} {part['seconds']:.0f} s" for part in row["dropped"] if part["seconds"] >= 1]
             found.add_row(row["file"], f"{row['kept_seconds']:.0f} of {row['duration']:.0f} s", ", ".join(dropped))
-    _console().print(
+    new_console().print(
         f"The sample is in {posixpath.join(out, 'raw')}. Its voices are synthetic, and its faults planted.",
         soft_wrap=True,
     )
-    _console().print(found)
+    new_console().print(found)
     print_summary(manifest, corpus)
+    run = posixpath.join(out, "run")
+    if storage.exists(storage.absolute(run)):
+        print(f"owsm-tiny took its first steps in {run}. It needs many more, and more speech, to be of use.")

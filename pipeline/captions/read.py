@@ -9,10 +9,10 @@ from xml.etree.ElementTree import ParseError
 
 import pysubs2
 
-from owsmith.pipeline import storage
 from owsmith.pipeline.captions.blocks import has_timings, read_blocks
 from owsmith.pipeline.captions.rolling import is_rolling, unroll
 from owsmith.pipeline.captions.timed_text import read_json3, read_xml
+from owsmith.schemas import storage
 from owsmith.schemas.errors import BadRecording
 from owsmith.schemas.reasons import Reason
 from owsmith.schemas.records import Cue, Span

@@ -4,10 +4,10 @@ import posixpath
 from contextlib import suppress
 from dataclasses import replace
 
-from owsmith.pipeline import storage
 from owsmith.pipeline.audio import read_header
 from owsmith.pipeline.sources.archives import stamp_of
 from owsmith.pipeline.sources.recordings import license_faults, with_metadata_file
+from owsmith.schemas import storage
 from owsmith.schemas.errors import BadRecording
 from owsmith.schemas.licenses import UNSPECIFIED
 from owsmith.schemas.reasons import Reason

@@ -6,10 +6,10 @@ from contextlib import ExitStack
 from dataclasses import replace
 from itertools import pairwise
 
-from owsmith.pipeline import storage
 from owsmith.pipeline.corpora.series import OWSM_ID, series_of
 from owsmith.pipeline.corpora.source import Source, Utterance, keyed_lines, seconds
 from owsmith.pipeline.lookup import Lookup
+from owsmith.schemas import storage
 from owsmith.schemas.errors import BadRecording
 from owsmith.schemas.languages import to_iso639_3
 from owsmith.schemas.reasons import Reason

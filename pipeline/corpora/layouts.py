@@ -10,7 +10,6 @@ from dataclasses import replace
 import pyarrow.parquet as pq
 import yaml
 
-from owsmith.pipeline import storage
 from owsmith.pipeline.corpora.kaldi import read_kaldi
 from owsmith.pipeline.corpora.lhotse import JSON_NAME, read_cuts, read_supervisions
 from owsmith.pipeline.corpora.librispeech import read_librispeech
@@ -18,9 +17,10 @@ from owsmith.pipeline.corpora.parquet import audio_column, read_parquet
 from owsmith.pipeline.corpora.source import Source, Utterance
 from owsmith.pipeline.corpora.tables import find_header, read_nemo, read_table
 from owsmith.pipeline.corpora.yodas import ARCHIVE, read_yodas
-from owsmith.pipeline.export.manifest import is_corpus, read_manifest, shard_files
 from owsmith.pipeline.sources.folders import FileGroup, group_files
+from owsmith.schemas import storage
 from owsmith.schemas.errors import BadRecording
+from owsmith.schemas.reading import is_corpus, read_manifest, shard_files
 
 Reader = Callable[[Source], Iterator[Utterance]]
 

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
-from owsmith.pipeline import storage
 from owsmith.pipeline.corpora.kaldi import command_location
 from owsmith.pipeline.corpora.rows import utterance_of
 from owsmith.pipeline.corpora.series import series_of
 from owsmith.pipeline.corpora.source import Source, Utterance, as_row, json_entries, seconds, span_of
 from owsmith.pipeline.lookup import Lookup
+from owsmith.schemas import storage
 from owsmith.schemas.corpus import Row
 from owsmith.schemas.errors import BadRecording
 from owsmith.schemas.reasons import Reason

@@ -4,10 +4,10 @@ import posixpath
 import re
 from collections.abc import Iterator
 
-from owsmith.pipeline import storage
 from owsmith.pipeline.corpora.series import series_of
 from owsmith.pipeline.corpora.source import Source, Utterance, keyed_lines, stem_of
 from owsmith.pipeline.sources.folders import MEDIA_SUFFIXES
+from owsmith.schemas import storage
 from owsmith.schemas.records import Cue, Location, Part
 
 # Other corpora borrow the layout, and must not get its licence with it.

@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import yaml
 
-from owsmith.pipeline import storage
 from owsmith.pipeline.corpora.rows import stated_span, text_in, utterance_of
 from owsmith.pipeline.corpora.source import Source, Utterance, stem_of
+from owsmith.schemas import storage
 from owsmith.schemas.corpus import Row
 from owsmith.schemas.records import Location
 

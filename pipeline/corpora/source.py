@@ -10,8 +10,8 @@ from functools import cached_property
 from itertools import chain
 from typing import Any, NamedTuple
 
-from owsmith.pipeline import storage
 from owsmith.pipeline.sources.recordings import printable
+from owsmith.schemas import storage
 from owsmith.schemas.corpus import Row
 from owsmith.schemas.errors import BadRecording
 from owsmith.schemas.licenses import UNSPECIFIED

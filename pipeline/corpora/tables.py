@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterator
 from itertools import chain, islice
 
-from owsmith.pipeline import storage
 from owsmith.pipeline.corpora.rows import AUDIO_FIELDS, TEXT_FIELDS, stated_span, text_in, utterance_of
 from owsmith.pipeline.corpora.series import series_of
 from owsmith.pipeline.corpora.source import Source, Utterance, as_row, json_entries, stem_of, text_lines
+from owsmith.schemas import storage
 from owsmith.schemas.corpus import Row
 from owsmith.schemas.records import Location
 

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 
 import pyarrow.parquet as pq
 
-from owsmith.pipeline import storage
 from owsmith.pipeline.corpora.series import YODAS_ID, series_of
 from owsmith.pipeline.corpora.source import Source, Utterance, keyed_lines, seconds, span_of
+from owsmith.schemas import storage
 from owsmith.schemas.corpus import Row
 from owsmith.schemas.errors import BadRecording
 from owsmith.schemas.languages import UNDETERMINED, to_iso639_3

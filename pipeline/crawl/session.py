@@ -9,7 +9,6 @@ from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any, TypeVar
 
-from owsmith.pipeline import storage
 from owsmith.pipeline.crawl.addresses import channel_in
 from owsmith.pipeline.crawl.client import Client, Clients, Setback
 from owsmith.pipeline.crawl.database import Database
@@ -22,6 +21,7 @@ from owsmith.pipeline.crawl.pace import Pace
 from owsmith.pipeline.crawl.seeds import default_reach, read_seed, seed_file
 from owsmith.pipeline.crawl.state import State
 from owsmith.pipeline.takedown.register import takedowns_in
+from owsmith.schemas import storage
 from owsmith.schemas.crawl import CrawlSettings, CrawlSummary, Listing, Obstacle, Outcome, Video
 from owsmith.schemas.errors import UserError
 from owsmith.schemas.recipe import load_recipe

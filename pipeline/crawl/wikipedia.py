@@ -7,7 +7,7 @@ import zlib
 from array import array
 from collections.abc import Iterator
 
-from owsmith.pipeline import storage
+from owsmith.schemas import storage
 from owsmith.schemas.words import split_words
 
 MAX_KEYWORDS = 100_000  # over a year of searching at the default rate

@@ -6,8 +6,8 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 from itertools import chain
 
-from owsmith.pipeline import storage
 from owsmith.pipeline.export.files import write_lines
+from owsmith.schemas import storage
 from owsmith.schemas.corpus import CorpusFile
 from owsmith.schemas.records import Recording
 

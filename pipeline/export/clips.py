@@ -5,10 +5,11 @@ import json
 import posixpath
 from collections.abc import Iterable, Iterator
 
-from owsmith.pipeline import storage
 from owsmith.pipeline.export.files import write_lines
+from owsmith.schemas import storage
 from owsmith.schemas.corpus import CorpusFile, Row
 from owsmith.schemas.languages import to_iso639_3, to_short_code
+from owsmith.schemas.reading import read_index
 
 _RENAMED = {"recording_id": "source_recording_id", "start": "source_start"}
 _LANGUAGES = {"language": "source_lang", "target_language": "target_lang"}
@@ -37,11 +38,6 @@ def write_clips(folder: str, path: str, rows: Iterable[Row]) -> CorpusFile:
             yield json_line(entry | {"sha256": hashlib.sha256(content).hexdigest()})
 
     return write_lines(folder, path, "audio", lines())
-
-
-def read_index(path: str) -> Iterator[Row]:
-    with storage.open_unzipped(path) as index:
-        yield from map(json.loads, index)
 
 
 def read_clip_rows(path: str) -> Iterator[Row]:

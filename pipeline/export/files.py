@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from owsmith.pipeline import storage
+from owsmith.schemas import storage
 from owsmith.schemas.corpus import CorpusFile, Row
 
 _ROW_GROUP_BYTES = 32 * 2**20  # readers hold a whole group, and Hugging Face's viewer wants them under 100 MB

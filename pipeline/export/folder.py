@@ -7,12 +7,13 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 
-from owsmith.pipeline import storage
 from owsmith.pipeline.export.card import dataset_card
-from owsmith.pipeline.export.clips import clip_folder, read_index
-from owsmith.pipeline.export.manifest import MARK, Totals, UnfinishedCorpus, manifest_of, read_manifest
+from owsmith.pipeline.export.clips import clip_folder
+from owsmith.pipeline.export.manifest import Totals, manifest_of
+from owsmith.schemas import storage
 from owsmith.schemas.corpus import TAKEDOWNS, CorpusFile, Manifest
 from owsmith.schemas.errors import UserError
+from owsmith.schemas.reading import MARK, UnfinishedCorpus, read_index, read_manifest
 
 _DESKTOP_LITTER = {".DS_Store", "Thumbs.db", "desktop.ini", "lost+found"}
 _TEXTS = ("README.md", "recipe.toml")

@@ -10,13 +10,13 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from owsmith.pipeline import storage
 from owsmith.pipeline.export.attribution import credit_line
 from owsmith.pipeline.export.files import write_parquet
 from owsmith.pipeline.export.manifest import Totals
 from owsmith.pipeline.export.windows import label_source, window_id
 from owsmith.pipeline.select.pack import Window, pack
 from owsmith.pipeline.select.selection import Selection
+from owsmith.schemas import storage
 from owsmith.schemas.corpus import LINE_SCHEMA, RECORDING_SCHEMA, CorpusFile, Row
 from owsmith.schemas.evidence import Evidence
 from owsmith.schemas.reasons import KEPT, Reason

@@ -5,12 +5,13 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
-from owsmith.pipeline import storage
-from owsmith.pipeline.export.clips import json_line, read_index
+from owsmith.pipeline.export.clips import json_line
 from owsmith.pipeline.export.files import write_lines
 from owsmith.pipeline.lookup import Lookup
+from owsmith.schemas import storage
 from owsmith.schemas.corpus import CorpusFile, Row
 from owsmith.schemas.languages import to_iso639_3
+from owsmith.schemas.reading import read_index
 from owsmith.schemas.units import TIME_STEP, WINDOW_SECONDS, Seconds
 
 # OWSM's tokenizer would take `<na>` or `<0.00>` in a label for a token. It leaves these two marks as they are.

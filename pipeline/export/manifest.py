@@ -1,30 +1,14 @@
-"""Make a corpus's manifest from its totals, and read one back."""
+"""Make a corpus's manifest from its totals, and the other way round."""
 
-import json
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from importlib.metadata import version
 
-from pydantic import TypeAdapter
-
-from owsmith.pipeline import storage
-from owsmith.schemas.corpus import CORPUS_VERSION, CorpusFile, Manifest
-from owsmith.schemas.errors import UserError
+from owsmith.schemas.corpus import CorpusFile, Manifest
 from owsmith.schemas.units import Seconds
-
-MARK = ".owsmith"  # a folder of ours inside the corpus; its presence is what makes the corpus ours
 
 # Times are whole milliseconds, so that their sums do not depend on the order of adding.
 Totals = Counter[tuple[str, ...]]
-
-
-class UnfinishedCorpus(UserError):
-    """A folder with no readable manifest."""
-
-
-def is_corpus(folders: Collection[str], files: Collection[str]) -> bool:
-    """From a folder's listing. A copy may have lost its hidden folder."""
-    return MARK in folders or ("manifest.json" in files and "ledger" in folders)
 
 
 def manifest_of(files: Iterable[CorpusFile], totals: Totals) -> Manifest:
@@ -60,26 +44,3 @@ def totals_of(manifest: Manifest) -> Totals:
     totals.update({("fault", reason): count for reason, count in manifest.faults.items()})
     totals.update({("recordings",): manifest.recordings, ("windows",): manifest.windows})
     return totals
-
-
-def read_manifest(corpus: storage.StrPath) -> Manifest:
-    """The manifest of a finished corpus."""
-    path = storage.join(storage.absolute(corpus), "manifest.json")
-    try:
-        stored = json.loads(storage.read_bytes(path))
-        if stored["format_version"] > CORPUS_VERSION:
-            raise UserError(f"{corpus} was written by a later owsmith: upgrade to open it.")
-        manifest = TypeAdapter(Manifest).validate_python(stored)
-        if any(file.path.startswith("/") or ".." in file.path for file in manifest.files):
-            raise ValueError("a file lies outside the corpus")
-        return manifest
-    except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
-        raise UnfinishedCorpus(f"{corpus} is not a finished corpus: run its build to the end.") from error
-
-
-def shard_files(manifest: Manifest) -> list[CorpusFile]:
-    """One file for each shard, which lists its windows, in the first format that the corpus has."""
-    for start in ("data/", "shar/cuts.", "audio/"):
-        if files := [file for file in manifest.files if file.path.startswith(start)]:
-            return files
-    return []

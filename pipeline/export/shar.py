@@ -2,15 +2,13 @@
 
 import gzip
 import io
-import posixpath
 import tarfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import BinaryIO
 
 from lhotse import AudioSource, MonoCut, Recording, SupervisionSegment
 
-from owsmith.pipeline import storage
-from owsmith.pipeline.export.clips import json_line, read_index
+from owsmith.pipeline.export.clips import json_line
 from owsmith.pipeline.export.files import write_file
 from owsmith.schemas.corpus import CorpusFile, Row
 from owsmith.schemas.units import SAMPLE_RATE
@@ -58,18 +56,3 @@ def write_shar(folder: str, name: str, split: str, rows: Iterable[Row]) -> list[
         write_file(folder, f"shar/recording.{name}.tar", "shar", write_audio),
         write_file(folder, f"shar/cuts.{name}.jsonl.gz", "shar", write_cuts),
     ]
-
-
-def read_shar(cuts_path: str) -> Iterator[Row]:
-    """The rows that `write_shar` was given."""
-    folder, name = posixpath.split(cuts_path)
-    archive_path = storage.join(folder, name.replace("cuts.", "recording.").replace(".jsonl.gz", ".tar"))
-    with storage.open_to_read(archive_path) as file, tarfile.open(fileobj=file) as archive:
-        clips = (member for member in archive if not member.name.endswith(".json"))
-        for cut, clip in zip(read_index(cuts_path), clips, strict=True):
-            custom, content = cut["custom"], archive.extractfile(clip)
-            row = custom | cut["supervisions"][0] | {"recording_id": custom["source_recording_id"]}
-            yield row | {
-                "start": custom["source_start"],
-                "audio": {"bytes": content and content.read(), "path": clip.name},
-            }

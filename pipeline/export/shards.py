@@ -7,12 +7,13 @@ from dataclasses import replace
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from owsmith.pipeline import storage
-from owsmith.pipeline.export.clips import read_clip_rows, read_index, write_clips
+from owsmith.pipeline.export.clips import read_clip_rows, write_clips
 from owsmith.pipeline.export.files import read_rows, write_parquet
 from owsmith.pipeline.export.plan import shuffled_order
 from owsmith.pipeline.export.windows import Clips, read_clips
+from owsmith.schemas import storage
 from owsmith.schemas.corpus import WINDOW_SCHEMA, CorpusFile, Row
+from owsmith.schemas.reading import read_cuts, read_index, read_shar
 
 Shard = tuple[str, str, int]  # split, language and number
 
@@ -53,9 +54,7 @@ def read_windows(corpus: str, file: CorpusFile) -> Iterator[Row]:
     if file.kind == "parquet":
         yield from read_rows(path, at_once=16)
     elif file.kind == "shar":
-        from owsmith.pipeline.export.shar import read_shar
-
-        yield from read_shar(path)
+        yield from read_shar(path, cuts := read_cuts(path), range(len(cuts)))
     else:
         yield from read_clip_rows(path)
 

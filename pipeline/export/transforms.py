@@ -6,7 +6,6 @@ from functools import partial
 import apache_beam as beam
 from apache_beam.pvalue import AsDict, AsIter, AsSingleton
 
-from owsmith.pipeline import storage
 from owsmith.pipeline.counts import add_up
 from owsmith.pipeline.export import plan
 from owsmith.pipeline.export.attribution import gather_attribution
@@ -20,6 +19,7 @@ from owsmith.pipeline.runner import spread
 from owsmith.pipeline.sources.transforms import WithAudio
 from owsmith.pipeline.takedown.erase import honour_takedowns
 from owsmith.pipeline.takedown.register import list_in
+from owsmith.schemas import storage
 from owsmith.schemas.corpus import FORMATS
 from owsmith.schemas.errors import UserError
 from owsmith.schemas.recipe import Recipe

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import pyarrow as pa
 import xxhash
 
-from owsmith.pipeline import storage
 from owsmith.pipeline.audio import Audio, encode
 from owsmith.pipeline.export.manifest import Totals
 from owsmith.pipeline.export.translated import View, translated_view
@@ -17,6 +16,7 @@ from owsmith.pipeline.select.selection import Selection
 from owsmith.pipeline.sources.archives import Files, stamp_of
 from owsmith.pipeline.sources.timeline import open_timeline
 from owsmith.pipeline.workers import on_spare_cores
+from owsmith.schemas import storage
 from owsmith.schemas.corpus import WINDOW_SCHEMA, Row
 from owsmith.schemas.errors import BadRecording, UserError
 from owsmith.schemas.evidence import Evidence

@@ -11,9 +11,9 @@ import av
 from pydantic import TypeAdapter
 
 from owsmith.models import hub
-from owsmith.pipeline import storage
 from owsmith.pipeline.captions.read import MAX_CAPTION_BYTES
 from owsmith.pipeline.sources.archives import Files
+from owsmith.schemas import storage
 from owsmith.schemas.errors import BadRecording
 from owsmith.schemas.evidence import EVIDENCE_VERSION, Evidence
 from owsmith.schemas.reasons import Reason

@@ -4,11 +4,11 @@ from functools import partial
 
 import apache_beam as beam
 
-from owsmith.pipeline import storage
 from owsmith.pipeline.corpora.describe import expected_seconds
 from owsmith.pipeline.measure.store import EvidenceStore, Measured, failed
 from owsmith.pipeline.runner import spread
 from owsmith.pipeline.sources.transforms import WithAudio
+from owsmith.schemas import storage
 from owsmith.schemas.recipe import Recipe
 
 

@@ -10,12 +10,12 @@ import apache_beam as beam
 import numpy as np
 from apache_beam.pvalue import AsDict, AsSingleton
 
-from owsmith.pipeline import storage
 from owsmith.pipeline.counts import add_up
 from owsmith.pipeline.runner import spread
 from owsmith.pipeline.select import dedup, overlap, quantile, splits
 from owsmith.pipeline.select.judge import judge
 from owsmith.pipeline.select.selection import Selection
+from owsmith.schemas import storage
 from owsmith.schemas.reasons import Reason
 from owsmith.schemas.recipe import Recipe
 

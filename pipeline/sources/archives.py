@@ -18,7 +18,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import xxhash
 
-from owsmith.pipeline import storage
+from owsmith.schemas import storage
 from owsmith.schemas.errors import BadRecording
 from owsmith.schemas.reasons import Reason
 from owsmith.schemas.records import Location, Recording

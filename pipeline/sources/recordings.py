@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from owsmith.pipeline import storage
 from owsmith.pipeline.audio import read_header
 from owsmith.pipeline.sources.folders import FileGroup
+from owsmith.schemas import storage
 from owsmith.schemas.errors import BadRecording
 from owsmith.schemas.languages import to_iso639_3
 from owsmith.schemas.licenses import UNKNOWN, is_permitted, normalise_license

@@ -11,10 +11,10 @@ from typing import Any
 
 import pyarrow.parquet as pq
 
-from owsmith.pipeline import storage
 from owsmith.pipeline.captions.read import CAPTION_SUFFIXES, parse_captions
 from owsmith.pipeline.corpora.rows import TEXT_FIELDS
 from owsmith.pipeline.text.clean import clean_text
+from owsmith.schemas import storage
 from owsmith.schemas.errors import BadRecording, UserError
 from owsmith.schemas.reasons import Reason
 

@@ -8,7 +8,6 @@ from typing import Any
 
 import apache_beam as beam
 
-from owsmith.pipeline import storage
 from owsmith.pipeline.corpora.describe import describe_listed
 from owsmith.pipeline.corpora.layouts import find_inputs, read_source
 from owsmith.pipeline.corpora.series import agreed, join_utterances, joining_key
@@ -17,6 +16,7 @@ from owsmith.pipeline.runner import spread
 from owsmith.pipeline.sources.archives import batch_key, unpack
 from owsmith.pipeline.sources.folders import FileGroup
 from owsmith.pipeline.sources.recordings import crashed, describe_recording, settle_identity, unreadable_recording
+from owsmith.schemas import storage
 from owsmith.schemas.licenses import UNSPECIFIED, normalise_license
 from owsmith.schemas.recipe import Recipe
 from owsmith.schemas.records import Recording

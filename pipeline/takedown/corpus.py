@@ -11,19 +11,20 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from owsmith.pipeline import storage
 from owsmith.pipeline.export.attribution import attribution_without
 from owsmith.pipeline.export.files import read_rows
 from owsmith.pipeline.export.folder import CorpusFolder
 from owsmith.pipeline.export.ledger import outcome_columns, recording_totals, time_spent, write_ledger_part
 from owsmith.pipeline.export.listings import write_listings
-from owsmith.pipeline.export.manifest import Totals, shard_files, totals_of
+from owsmith.pipeline.export.manifest import Totals, totals_of
 from owsmith.pipeline.export.shards import Shard, read_windows, recordings_in, shard_of, write_windows
 from owsmith.pipeline.export.windows import window_totals
 from owsmith.pipeline.takedown.erase import TAKEN_DOWN, holders_of_raw_text
 from owsmith.pipeline.takedown.fingerprint import Fingerprint, Spoken, copied_lines, fingerprint
 from owsmith.pipeline.takedown.register import StoredList, Takedowns
+from owsmith.schemas import storage
 from owsmith.schemas.corpus import WINDOW_SCHEMA, CorpusFile, Manifest, Row
+from owsmith.schemas.reading import shard_files
 from owsmith.schemas.reasons import KEPT, Reason
 from owsmith.schemas.records import Fault, Span
 

@@ -4,11 +4,11 @@ import re
 from collections.abc import Collection
 from dataclasses import replace
 
-from owsmith.pipeline import storage
 from owsmith.pipeline.measure.store import Measured, read_evidence, write_evidence
 from owsmith.pipeline.select.selection import Selection
 from owsmith.pipeline.takedown.fingerprint import Spoken, copied_lines
 from owsmith.pipeline.takedown.register import StoredList, Takedowns
+from owsmith.schemas import storage
 from owsmith.schemas.evidence import Evidence, Line
 from owsmith.schemas.reasons import Reason
 from owsmith.schemas.records import Fault, Recording

@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from owsmith.pipeline import storage
 from owsmith.pipeline.takedown.fingerprint import PACE_STEPS, Fingerprint, merge_fingerprints
+from owsmith.schemas import storage
 from owsmith.schemas.corpus import TAKEDOWNS
 from owsmith.schemas.errors import UserError
 

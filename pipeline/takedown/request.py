@@ -7,17 +7,17 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from owsmith.pipeline import storage
 from owsmith.pipeline.crawl.addresses import channel_in, video_in
 from owsmith.pipeline.crawl.folder import CrawlFolder
 from owsmith.pipeline.export.folder import CorpusFolder
-from owsmith.pipeline.export.manifest import is_corpus
 from owsmith.pipeline.takedown.corpus import OpenCorpus
 from owsmith.pipeline.takedown.erase import erase_evidence
 from owsmith.pipeline.takedown.fingerprint import merge_fingerprints
 from owsmith.pipeline.takedown.register import Takedowns, add_takedowns
 from owsmith.pipeline.workers import Pool, default_workers
+from owsmith.schemas import storage
 from owsmith.schemas.errors import UserError
+from owsmith.schemas.reading import is_corpus
 
 
 @dataclass(frozen=True)

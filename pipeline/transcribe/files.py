@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from owsmith.pipeline import storage
 from owsmith.pipeline.audio import Audio, decode, read_header
-from owsmith.pipeline.progress import Progress
+from owsmith.schemas import storage
 from owsmith.schemas.errors import BadRecording, UserError
+from owsmith.schemas.progress import Progress
 from owsmith.schemas.transcript import Decoding, Transcript
 from owsmith.schemas.units import WINDOW_SAMPLES, Seconds
 

@@ -111,9 +111,10 @@ def walk(folder: str, ancestors: frozenset[str] = frozenset()) -> Iterator[tuple
                 yield from walk(join(folder, name), ancestors | {real})
 
 
-def open_to_read(path: str) -> BinaryIO:
+def open_to_read(path: str, read_ahead: bool = True) -> BinaryIO:
+    """An object store reads megabytes ahead, which is waste for a reader that asks for just what it needs."""
     system, inner = locate(path)
-    return system.open(inner, "rb")
+    return system.open(inner, "rb", **({} if read_ahead else {"cache_type": "none"}))
 
 
 def _make_parent(system: AbstractFileSystem, inner: str) -> None:

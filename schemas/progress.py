@@ -26,10 +26,19 @@ def describe_progress(done: Seconds, total: Seconds, speed: float) -> str:
 
 class Progress:
     def __init__(self, shown: bool) -> None:
-        self._console = Console(stderr=True, quiet=not shown, highlight=False)
+        self.shown, self._console = shown, Console(stderr=True, quiet=not shown, highlight=False)
+
+    def say(self, text: str) -> None:
+        self._console.print(text, markup=False, emoji=False, soft_wrap=True)
 
     @contextmanager
-    def step(self, title: str, total: Seconds, done: Callable[[], Seconds]) -> Iterator[None]:
+    def step(
+        self,
+        title: str,
+        total: Seconds,
+        done: Callable[[], Seconds],
+        describe: Callable[[float, float, float], str] = describe_progress,
+    ) -> Iterator[None]:
         """Show a step for as long as the block runs. One with no audio to count is not shown."""
         if not total:
             yield
@@ -42,7 +51,7 @@ class Progress:
         def show(log: bool) -> None:
             history.append((time.monotonic(), done()))
             (then, done_then), (now, done_now) = history[0], history[-1]
-            text = describe_progress(done_now, total, (done_now - done_then) / max(now - then, 1e-3))
+            text = describe(done_now, total, (done_now - done_then) / max(now - then, 1e-3))
             bar.update(task, completed=done_now, description=text)
             if log and bar.disable:
                 self._console.print(f"{title}: {text}")

@@ -1,11 +1,13 @@
-"""Build a corpus from the sample that ships with the package."""
+"""Build a corpus from the sample that ships with the package, and train a little on it."""
 
 from importlib import resources
 
-from owsmith.pipeline import storage
 from owsmith.pipeline.build import build
 from owsmith.pipeline.export.folder import refuse_unless_empty
+from owsmith.schemas import storage
 from owsmith.schemas.corpus import Manifest
+
+_STEPS = 20
 
 
 def copy_sample(folder: storage.StrPath) -> None:
@@ -16,11 +18,16 @@ def copy_sample(folder: storage.StrPath) -> None:
 
 
 def demo(out: storage.StrPath = "owsmith-demo", *, workers: int | None = None, progress: bool = False) -> Manifest:
-    """Copy the sample to `out/raw` and build `out/corpus` from it. The sample's voices are synthetic."""
+    """Copy the sample to `out/raw`, build `out/corpus`, and train in `out/run`. The sample's voices are synthetic."""
     folder = storage.absolute(out)
     raw, corpus, mark = (storage.join(folder, name) for name in ("raw", "corpus", ".owsmith-demo"))
     if not storage.exists(mark):
         refuse_unless_empty(folder)
         storage.write_bytes(mark, b"")
     copy_sample(raw)
-    return build(raw, corpus, formats=("parquet", "shar"), workers=workers, progress=progress)
+    manifest = build(raw, corpus, formats=("parquet", "shar"), workers=workers, progress=progress)
+    if "://" not in folder:  # a run needs a local folder
+        from owsmith.trainer.train import train  # imports torch, which the build's driver does without
+
+        train(corpus, "owsm-tiny", storage.join(folder, "run"), steps=_STEPS, progress=progress)
+    return manifest

@@ -1,0 +1,56 @@
+"""Training throughput and model FLOP utilisation on one GPU, through `train`, with its loader and its logs."""
+
+import argparse
+import tempfile
+import time
+from pathlib import Path
+
+import torch
+from owsm_models import full_vocabulary, full_windows
+from packed import read_log, write_shard
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
+
+import owsmith
+from owsmith.models.networks.presets import build_network
+from owsmith.schemas.units import WINDOW_SAMPLES
+
+WARM_STEPS = 8
+
+
+@torch.no_grad()
+def window_flops(preset: str) -> float:
+    """Three times one plain pass forward, at the mean length of the tokens. Nothing recomputed or padded is counted."""
+    with torch.device("cuda"), sdpa_kernel(SDPBackend.MATH):
+        network, audio = build_network(owsmith.PRESETS[preset]), torch.zeros(1, WINDOW_SAMPLES)
+        with FlopCounterMode(display=False) as counter:
+            if "ctc" in preset:
+                network(audio, torch.zeros(1, 2, dtype=torch.long), torch.zeros(1, 50, dtype=torch.long))
+            else:
+                network.ctc(encoded := network.encode(audio))
+                network.decoder.output(network.decoder(torch.zeros(1, 157, dtype=torch.long), encoded)[:, 50:])
+    return 3 * counter.get_total_flops()
+
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--presets", nargs="+", default=["owsm-v3.1-base", "owsm-ctc-v3.1"])
+parser.add_argument("--peak-teraflops", type=float, default=989, help="dense bf16; this is an H100's or H200's, SXM")
+parser.add_argument("--steps", type=int, default=20)
+arguments = parser.parse_args()
+print(torch.cuda.get_device_name(), "with torch", torch.__version__)
+with tempfile.TemporaryDirectory() as work:
+    write_shard(corpus := Path(work, "corpus"), full_windows(seed=1, count=64) * 16)
+    for preset in arguments.presets:
+        torch.cuda.reset_peak_memory_stats()
+        began, settings = time.perf_counter(), {"steps": arguments.steps, "batch_size": 256, "compile": True}
+        owsmith.train(corpus, preset, Path(work, preset), tokenizer=full_vocabulary(), progress=True, **settings)
+        log, memory = read_log(Path(work, preset)), torch.cuda.max_memory_allocated() / 1e9
+        seconds, waiting = (sum(it[key] for it in log[WARM_STEPS:]) for key in ("seconds", "waiting_seconds"))
+        rate, flops = 256 * len(log[WARM_STEPS:]) / seconds, window_flops(preset)
+        print(
+            f"{preset}: {30 * rate:,.0f} audio hours a GPU-hour, {flops / 1e12:.2f} TFLOP a window, "
+            f"MFU {rate * flops / arguments.peak_teraflops / 1e12:.1%}, {waiting / seconds:.1%} waiting for data, "
+            f"{memory:.0f} GB; loss {log[0]['loss']:.0f} to {log[-1]['loss']:.0f}; "
+            f"first step {log[0]['seconds']:.0f} s, all {time.perf_counter() - began:.0f} s",
+            flush=True,
+        )

@@ -1,0 +1,1 @@
+"""Training and evaluation. It imports neither Beam nor yt-dlp."""

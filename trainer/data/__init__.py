@@ -1,0 +1,1 @@
+"""From a corpus's shards to batches."""

@@ -1,0 +1,72 @@
+"""Read a shard part by part. A part is a Parquet row group, or about as much of a Shar shard."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import pairwise
+from tarfile import TarError
+from typing import BinaryIO
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from owsmith.schemas import storage
+from owsmith.schemas.corpus import WINDOW_SCHEMA, Row
+from owsmith.schemas.errors import UserError
+from owsmith.schemas.languages import to_iso639_3
+from owsmith.schemas.reading import read_cuts, read_shar, shar_archive
+
+_SHAR_PART_BYTES = 32 * 2**20
+_NEEDED = ("id", "duration", "language", "text", "audio")
+_EMPTY = dict.fromkeys(WINDOW_SCHEMA.names)
+
+
+def _whole(row: Row) -> Row:
+    """A folder that no build wrote may lack columns, and have languages in two letters."""
+    languages = {name: to_iso639_3(row[name]) for name in ("language", "target_language") if row.get(name)}
+    return _EMPTY | row | languages | {"task": row.get("task") or "asr", "text": row.get("text") or ""}
+
+
+class ParquetShard:
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = pq.ParquetFile(file, pre_buffer=True)
+        self._columns, self.parts = self._file.schema_arrow.names, self._file.num_row_groups
+        if missing := [name for name in _NEEDED if name not in self._columns]:
+            raise ValueError(f"it has no column {missing[0]}")
+
+    def _read(self, part: int, columns: Sequence[str]) -> pa.Table:
+        return self._file.read_row_group(part, [name for name in columns if name in self._columns], use_threads=False)
+
+    def labels(self, part: int, columns: Sequence[str]) -> list[Row]:
+        return [_whole(row) for row in self._read(part, columns).to_pylist()]
+
+    def windows(self, part: int, numbers: Sequence[int]) -> list[Row]:
+        table = self._read(part, WINDOW_SCHEMA.names)
+        return [_whole(table.slice(number, 1).to_pylist()[0]) for number in numbers]
+
+
+class SharShard:
+    def __init__(self, path: str, size: int) -> None:
+        self._path, self._rows, self.parts = path, read_cuts(path), -(-size // _SHAR_PART_BYTES)
+        self._edges = list(pairwise(len(self._rows) * part // self.parts for part in range(self.parts + 1)))
+
+    def labels(self, part: int, columns: Sequence[str]) -> list[Row]:
+        return self._rows[slice(*self._edges[part])]
+
+    def windows(self, part: int, numbers: Sequence[int]) -> list[Row]:
+        return list(read_shar(self._path, self._rows, [self._edges[part][0] + number for number in numbers]))
+
+
+@contextmanager
+def open_shard(path: str, size: int) -> Iterator[ParquetShard | SharShard]:
+    is_parquet = path.endswith(".parquet")
+    try:
+        if storage.describe(audio := path if is_parquet else shar_archive(path))["size"] != size:
+            raise UserError(f"{audio} is not of the size that was listed: copy or build the corpus again, then rerun.")
+        if is_parquet:
+            with storage.open_to_read(path, read_ahead=False) as file:
+                yield ParquetShard(file)
+        else:
+            yield SharShard(path, size)
+    except (OSError, EOFError, ValueError, TarError) as error:
+        cause = "a file is missing" if isinstance(error, FileNotFoundError) else " ".join(str(error).split())
+        raise UserError(f"The shard {path} cannot be read ({cause:.200}): mend that, then rerun.") from error

@@ -1,0 +1,111 @@
+"""The model that a run starts from: new, warm-started from another, or trained already."""
+
+import os
+import random
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from owsmith.models.checkpoints.layouts import load_model
+from owsmith.models.model import Model, create_model
+from owsmith.models.networks.owsm_parts import FFT, Features
+from owsmith.models.networks.presets import PRESETS, Config
+from owsmith.models.networks.whisper import Whisper, WhisperConfig
+from owsmith.models.tokens.owsm import OwsmVocabulary
+from owsmith.models.tokens.vocabulary import Vocabulary
+from owsmith.schemas.errors import UserError
+from owsmith.schemas.progress import Progress
+from owsmith.schemas.storage import StrPath
+from owsmith.trainer.data.clips import FULL_SCALE, read_clip
+from owsmith.trainer.data.survey import Survey
+from owsmith.trainer.recipes import TrainRecipe, recipe_for
+from owsmith.trainer.tokenizer import vocabulary_of
+from owsmith.trainer.transplant import transplant
+
+_MEASURED_PIECES, _MEASURED_WINDOWS = 48, 960
+
+
+@torch.no_grad()
+def measure_features(features: Features, found: Survey) -> None:
+    """Set the mean and the deviation of each mel, from windows all over the corpus."""
+    chance, sums = random.Random(0), torch.zeros(3, features.mels, dtype=torch.float64)
+    pieces = chance.sample(found.pieces, min(_MEASURED_PIECES, len(found.pieces)))
+    for piece in pieces:
+        numbers = sorted(chance.sample(range(piece.rows), min(piece.rows, _MEASURED_WINDOWS // len(pieces))))
+        for clip in map(read_clip, found.windows(piece, numbers)):
+            if clip is not None and len(clip) > FFT:
+                mel = features.log_mel(torch.from_numpy(clip.astype(np.float32) / FULL_SCALE)[None])[0].double()
+                sums += torch.stack([torch.ones_like(mel), mel, mel.square()]).sum(1)
+    if not sums[0, 0]:
+        raise UserError("None of the audio that was tried can be decoded: build the corpus again.")
+    _, mean, square = sums / sums[0]
+    features.mean[:], features.std[:] = mean, (square - mean.square()).clamp(min=1e-2).sqrt()
+
+
+@dataclass(frozen=True)
+class Start:
+    model: StrPath | Config  # a preset or a config is new; anything else is a trained model
+    init_from: StrPath | None = None
+    tokenizer: StrPath | Vocabulary | None = None
+
+    @property
+    def _config(self) -> Config | None:
+        if isinstance(self.model, str):
+            return PRESETS.get(self.model)
+        return None if isinstance(self.model, os.PathLike) else self.model
+
+    @property
+    def name(self) -> str:
+        if not isinstance(self.model, str | os.PathLike):
+            return repr(self.model)
+        return str(Path(self.model).resolve() if not self._config and Path(self.model).exists() else self.model)
+
+    def _trained(self, found: Survey, progress: Progress) -> Model:
+        if self.init_from or self.tokenizer:
+            raise UserError(f"{self.model} has weights and a tokenizer: with --from or --tokenizer, name a preset.")
+        if "/" not in self.name:
+            raise UserError(f"{self.model} is no preset, folder or hub name: the presets are {', '.join(PRESETS)}.")
+        model = load_model(self.name, progress.shown)
+        if not isinstance(model.vocabulary, OwsmVocabulary):
+            return model
+        if (wider := model.vocabulary.with_marks(found.languages, found.targets)).size == model.vocabulary.size:
+            return model
+        transplant(model, widened := create_model(model.network.config, wider))
+        return replace(widened, corpora=model.corpora)
+
+    def _vocabulary(self, config: Config, source: Model | None, found: Survey, progress: Progress) -> Vocabulary:
+        given = self.tokenizer
+        if isinstance(given, str | os.PathLike):
+            given = load_model(given, progress.shown).vocabulary
+        if isinstance(given, OwsmVocabulary):
+            return given.with_marks(found.languages, found.targets)
+        if given or not isinstance(config, WhisperConfig):
+            return given or vocabulary_of(found, config.vocabulary)
+        if not source:
+            name = f"openai/{self.model if isinstance(self.model, str) else 'whisper-tiny'}"
+            raise UserError(f"To fine-tune Whisper, name {name}; to train it from nothing, add --tokenizer {name}.")
+        return source.vocabulary
+
+    def _new(self, config: Config, found: Survey, progress: Progress) -> Model:
+        source = load_model(self.init_from, progress.shown) if self.init_from else None
+        model = create_model(config, self._vocabulary(config, source, found, progress))
+        copied = transplant(source, model) if source and type(source.network) is type(model.network) else {}
+        if source:
+            if not any(".attention.query." in name for name in copied):
+                raise UserError(f"No layer of {self.init_from} fits {self.model}: name a model of its kind and width.")
+            sizes = {name: weight.numel() for name, weight in model.network.named_parameters()}
+            progress.say(
+                f"{sum(copied.get(name, 0) for name in sizes) / sum(sizes.values()):.0%} of the weights are copied."
+            )
+        network = model.network
+        if not isinstance(network, Whisper) and network.features.has_statistics and "features.mean" not in copied:
+            measure_features(network.features, found)
+        return replace(model, corpora=source.corpora if source else ())
+
+    def make(self, found: Survey, seed: int, progress: Progress) -> tuple[Model, TrainRecipe]:
+        torch.manual_seed(seed)
+        config = self._config
+        model = self._new(config, found, progress) if config else self._trained(found, progress)
+        return model, recipe_for(self.name, model.network.config, is_trained=not config)

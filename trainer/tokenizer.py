@@ -1,0 +1,30 @@
+"""Train an OWSM tokenizer on the text of corpora."""
+
+import random
+
+from owsmith.models.tokens.owsm import OwsmVocabulary, train_vocabulary
+from owsmith.schemas import storage
+from owsmith.schemas.training import RowFilter
+from owsmith.trainer.data.corpora import open_corpora
+from owsmith.trainer.data.loader import ahead, threads
+from owsmith.trainer.data.survey import Piece, Survey, survey
+
+_MOST_WINDOWS = 1_000_000  # SentencePiece holds its text in memory, many times over
+_READERS = 8
+
+
+def vocabulary_of(found: Survey, size: int) -> OwsmVocabulary:
+    def texts(piece: Piece) -> list[str]:
+        return [row["text"] or "" for row in found.labels(piece, ["text"])]
+
+    share, chance = _MOST_WINDOWS / max(found.rows, 1), random.Random(0)
+    firsts = {piece.language: piece for piece in found.pieces}  # so that even the rarest language has its letters
+    pieces = [piece for piece in found.pieces if chance.random() < share or firsts[piece.language] is piece]
+    with threads(_READERS) as pool:
+        every = (text for each in ahead(pool, texts, pieces, _READERS) for text in each)
+        return train_vocabulary(every, found.languages, found.targets, size)
+
+
+def train_tokenizer(corpora: storage.Paths, size: int = 50_002) -> OwsmVocabulary:
+    """On the train split, or an even sample of it."""
+    return vocabulary_of(survey(open_corpora(corpora), "train", RowFilter()), size)
