@@ -65,9 +65,10 @@ def main(work: Path, seed: int, steps: int) -> None:
     write_shard(work / "captions", raw_windows(work / "raw"))
     for name in ("owsm-v4", "default"):
         owsmith.build(work / "raw", work / name, recipe=owsmith.load_recipe(name).changed(splits={"dev": 0, "test": 0}))
+        subprocess.run([sys.executable, SHARED / "trial/score.py", work, work / name], check=True)
     tests, models = [write_test_set(work, name) for name in UNSEEN], {"untuned": MODEL}
     for name in ("captions", "owsm-v4", "default"):
-        owsmith.train(work / name, MODEL, work / f"{name}-run", steps=steps, batch_size=16, seed=seed, progress=True)
+        owsmith.train(work / name, MODEL, work / f"{name}-run", steps=steps, batch_size=8, seed=seed, progress=True)
         models[name] = work / f"{name}-run"
     print(f"{hardware()}\n| | WER | {' | '.join(UNSEEN)} | less the default's | loops |")
     for name, model in models.items():
@@ -80,7 +81,7 @@ def main(work: Path, seed: int, steps: int) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, required=True)
-    parser.add_argument("--steps", type=int, default=100)
+    parser.add_argument("--steps", type=int, default=60)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         main(Path(scratch), arguments.seed, arguments.steps)

@@ -1,35 +1,63 @@
-"""The tiny presets learn ten minutes of real speech from nothing, through the commands that users type."""
+"""The tiny presets learn ten minutes of real speech from nothing, with the defaults; and their tokens steer them."""
 
 import argparse
 import json
 import random
 import subprocess
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
-from packed import librispeech, write_shard
-from speech import clip_rows
+from packed import librispeech, window, write_shard
+from speech import clip_rows, clips
 from timing import OWSMITH, hardware, timed
 
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--seed", type=int, required=True, help="chooses the chapters")
-parser.add_argument("--models", nargs="+", default=["owsm-tiny", "owsm-ctc-tiny"])
-arguments = parser.parse_args()
-groups = sorted({row["group"] for row in clip_rows() if row["set"] == "librispeech-dev-clean"})
-rows, seconds = [], 0.0
-for row in librispeech(groups=random.Random(arguments.seed).sample(groups, len(groups))):
-    if seconds >= 600:
-        break
-    rows, seconds = [*rows, row], seconds + row["duration"]
-print(f"{hardware()}; {len(rows)} windows, {seconds / 60:.1f} min")
+import owsmith
+from owsmith.schemas.corpus import Row
+from owsmith.schemas.units import SAMPLE_RATE
 
+
+def ten_minutes(seed: int) -> Iterator[Row]:
+    groups, seconds = sorted({row["group"] for row in clip_rows() if row["set"] == "librispeech-dev-clean"}), 0.0
+    for row in librispeech(groups=random.Random(seed).sample(groups, len(groups))):
+        yield row
+        if (seconds := seconds + row["duration"]) >= 600:
+            return
+
+
+def three_ways(seed: int) -> Iterator[Row]:
+    """Each clip has three labels, so only the tokens can say which to write. The "German" and "French" are made up."""
+    for number, said in enumerate(clips(seed, 4)):
+        words, end = said.text.lower().split()[:6], round(len(said.samples) / SAMPLE_RATE, 1)
+        translation = {"task": "st", "target_language": "fra", "transcript": " ".join(words)}
+        for own, columns in (
+            (words, {}),
+            (words[::-1], {"language": "deu"}),
+            ([it[::-1] for it in words], translation),
+        ):
+            yield window(str(number), said.samples, [{"start": 0.0, "end": end, "text": " ".join(own)}], **columns)
+
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--seed", type=int, required=True, help="chooses the speech")
+parser.add_argument("--models", nargs="+", default=["owsm-tiny", "owsm-ctc-tiny"])
+parser.add_argument("--only-steering", action="store_true")
+arguments = parser.parse_args()
+print(hardware())
 with tempfile.TemporaryDirectory() as work:
-    write_shard(corpus := Path(work, "corpus"), rows)
+    write_shard(corpus := Path(work, "corpus"), ten_minutes(arguments.seed))
+    write_shard(steering := Path(work, "steering"), three_ways(arguments.seed))
     for model in arguments.models:
-        timing = timed(
-            *OWSMITH, "train", corpus, "--model", model, "--out", run := Path(work, model), "--device", "cpu"
-        )
-        report = json.loads(subprocess.check_output([*OWSMITH, "evaluate", run, corpus, "--json"]))
+        if not arguments.only_steering:
+            run = Path(work, model)
+            took = timed(*OWSMITH, "train", corpus, "--model", model, "--out", run, "--device", "cpu")
+            report = json.loads(subprocess.check_output([*OWSMITH, "evaluate", run, corpus, "--json"]))
+            print(f"{model}: CER {report['cer']:.2%} on {60 * report['hours']:.1f} min, after {took.seconds:.0f} s")
+        owsmith.train(steering, model, run := Path(work, f"{model}-steered"), steps=300, device="cpu")
+        found = owsmith.evaluate(run, steering)
+        eng, deu, fra = (found["by_language"][key] for key in ("eng", "deu", "eng to fra"))
         print(
-            f"{model}: CER {report['cer']:.2%}, WER {report['wer']:.2%}; {timing.seconds:.0f} s, {timing.peak_gigabytes:.1f} GB"
+            f"  steered: CER {eng['cer']:.1%} as English, {deu['cer']:.1%} as German, chrF {fra['chrf']:.1f} into"
+            f" French; timestamp error {found.get('timestamp_error')} s",
+            flush=True,
         )

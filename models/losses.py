@@ -77,12 +77,13 @@ class _CtcLabels:
         columns = np.array([sorted(own) for own in tokens])
         self.columns = _sent(columns, device)[:, None].expand(-1, frames, -1)
         self._targets = _padded([row.searchsorted(label) for row, label in zip(columns, kept, strict=True)], device)
-        self._lengths, self._usable = [len(label) for label in kept], _sent(usable, device)
+        self._lengths, self._usable = torch.tensor([*map(len, kept)]), _sent(usable, device)
 
     def loss(self, picked: Tensor) -> Tensor:
         """PyTorch's CTC needs rows that sum to 1. To scale a frame's row scales every path, so that is undone after."""
         among = picked.log_softmax(-1).transpose(0, 1)
-        each = functional.ctc_loss(among, self._targets, [len(among)] * len(picked), self._lengths, reduction="none")
+        frames = torch.full_like(self._lengths, len(among))
+        each = functional.ctc_loss(among, self._targets, frames, self._lengths, reduction="none")
         return ((each - picked.logsumexp(-1).sum(1)) * self._usable).sum()
 
 

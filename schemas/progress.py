@@ -54,7 +54,7 @@ class Progress:
             text = describe(done_now, total, (done_now - done_then) / max(now - then, 1e-3))
             bar.update(task, completed=done_now, description=text)
             if log and bar.disable:
-                self._console.print(f"{title}: {text}")
+                self.say(f"{title}: {text}")
 
         def watch() -> None:
             ticks = 0

@@ -30,6 +30,8 @@ class TrainSettings(RowFilter):
     warmup_steps: int = Field(60_000, ge=1)
     warmup_knee: Share = 0.5  # of the peak, half-way through the warm-up
     decay: Literal["root", "linear"] = "root"
+    subsampling_rate: Share = 1.0  # of the learning rate
+    quick_start: bool = False  # first weights that suit a short run
     weight_decay: float = Field(0.0, ge=0)
     clip_norm: float = Field(5.0, gt=0)
     average: int = Field(5, ge=1, le=45)  # checkpoints

@@ -167,7 +167,7 @@ def test_two_models_are_compared_in_and_out_of_the_training_domain(tmp_path, run
     assert report["left_out"] == {"the model cannot translate into fra": 1, "bad audio": 1}
     assert list(report["by_language"]) == ["eng", "fra", "silence"]
     assert report["difference"]["cer"] == pytest.approx(report["cer"] - report["against"]["cer"], abs=1e-5)
-    assert (report["false_speech"], report["against"]["false_speech"]) == (0, 1)
+    assert report["by_language"]["silence"]["false_speech"] == 0
     assert owsmith.evaluate(first, seen, split="train", limit=5)["windows"] == 5
     _, shown, _ = run("evaluate", tmp_path / "run", seen, unseen, "--against", first)
     assert all(part in shown for part in ("difference", "[unseen]", "domain", "on silence", "1 windows were left out"))

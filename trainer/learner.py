@@ -2,6 +2,7 @@
 
 import math
 import random
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any
@@ -26,8 +27,8 @@ _BETAS, _EPSILON = (0.9, 0.98), 1e-6
 class Learner:
     def __init__(self, network: Network, settings: TrainSettings, plan: Plan, team: Team) -> None:
         self.network, self.settings, self.plan, self.team = network, settings, plan, team
-        self._objective = lay_out(network, plan, team)
-        self._shared: nn.Module = self._objective
+        self._objective: Any = lay_out(network, plan, team)
+        self._shared: Any = self._objective
         if plan.parallel == "ddp":  # every rank reads the same checkpoint, so no weights need be sent
             self._shared = DistributedDataParallel(
                 self._objective,
@@ -36,10 +37,11 @@ class Learner:
                 gradient_as_bucket_view=True,
                 find_unused_parameters=settings.layer_drop > 0,
             )
-        groups = [
-            {"params": [each for each in network.parameters() if (each.ndim > 1) == decays], "weight_decay": rate}
-            for decays, rate in ((True, settings.weight_decay), (False, 0.0))
-        ]
+        kinds = defaultdict(list)
+        for name, each in network.named_parameters():
+            decay = settings.weight_decay if each.ndim > 1 else 0.0
+            kinds[decay, settings.subsampling_rate if "subsampling." in name else 1.0].append(each)
+        groups = [{"params": each, "weight_decay": decay, "share": share} for (decay, share), each in kinds.items()]
         self.optimiser = torch.optim.AdamW(groups, settings.learning_rate, _BETAS, _EPSILON, fused=True)
 
     def _passes(self, batches: Sequence[Batch], learns: bool) -> dict[str, float]:
@@ -73,7 +75,7 @@ class Learner:
         norm = (found.full_tensor() if self.plan.parallel == "fsdp" else found).item()
         if math.isfinite(norm):
             for group in self.optimiser.param_groups:
-                group["lr"] = rate
+                group["lr"] = rate * group["share"]
             self.optimiser.step()
         self.optimiser.zero_grad()
         return figures | {"learning_rate": rate, "gradient_norm": norm}

@@ -14,6 +14,7 @@ import torch
 
 from owsmith.models.model import Model
 from owsmith.schemas.errors import UserError
+from owsmith.schemas.progress import Progress
 from owsmith.schemas.training import TrainSettings, TrainSummary
 from owsmith.trainer import checkpoints
 from owsmith.trainer.data.batches import BAD_AUDIO, OVER_LONG, Batch, BatchMaker
@@ -100,7 +101,7 @@ class Loop:
         checkpoints.save(self.run, self.model, self.summary, team, self.learner)
         team.led(lambda: checkpoints.prune(self.run, averaged_steps(self.learner.settings)))
 
-    def take_steps(self, save_minutes: float) -> None:
+    def take_steps(self, save_minutes: float, progress: Progress) -> None:
         settings, team = self.learner.settings, self.learner.team
         steps, averaged, wasted = range(self.summary.steps, settings.steps), averaged_steps(settings), 0
         saved = began = time.monotonic()
@@ -122,6 +123,7 @@ class Loop:
                     self._save()
                     saved = time.monotonic()
                 if must_stop:
+                    progress.say(f"Step {step:,} is saved. Run the same command to go on.")
                     stops.append(signal.SIGTERM)  # it may have reached another rank alone
                     return
                 began = time.monotonic()

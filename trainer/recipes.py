@@ -14,6 +14,7 @@ _KNEE_RATE = 5e-5  # from v3.1 on, OWSM's warm-up climbs only to this in its fir
 _WHISPER_RATES = {384: 1.5e-3, 512: 1e-3, 768: 5e-4, 1024: 2.5e-4, 1280: 1.75e-4}  # by width
 UNAUGMENTED = {"frequency_masks": 0, "time_masks": 0, "leading_silence": False}
 _SMALLEST_BATCH = 4
+_SLOWEST_SUBSAMPLING = 0.02
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class TrainRecipe:
     settings: dict[str, Any]
     passes: int = 50  # through a corpus that is too small for all the steps
     fewest_steps: int = 1000
+    from_nothing: bool = True
 
 
 def _straight(rate: float, steps: int, warmup: int, **rest: Any) -> TrainRecipe:
@@ -31,7 +33,7 @@ def _bent(rate: float, steps: int = 675_000, **rest: Any) -> TrainRecipe:
     return _straight(rate, steps, 60_000, warmup_knee=_KNEE_RATE / rate, **rest)
 
 
-_TINY = _straight(6e-3, 100_000, 2_000, batch_size=32, decay="linear", frequency_masks=1, time_masks=1)
+_TINY = _straight(1e-2, 100_000, 10_000, batch_size=32, decay="linear", **UNAUGMENTED | {"time_masks": 1})
 _PUBLISHED = {
     "owsm-v1": _straight(1e-3, 300_000, 10_000, time_masks=5),
     "owsm-v2": _straight(5e-4, 500_000, 20_000),
@@ -53,7 +55,7 @@ def recipe_for(preset: str | None, config: Config, is_trained: bool) -> TrainRec
     plain = UNAUGMENTED if isinstance(config, WhisperConfig) else {}
     if is_trained:
         rate = min(1e-5 * (768 / config.width) ** 2, 3e-4)
-        return TrainRecipe(_straight(rate, 20_000, 500, batch_size=32, decay="linear", **plain).settings, 3, 20)
+        return TrainRecipe(_straight(rate, 20_000, 500, batch_size=32, decay="linear", **plain).settings, 3, 20, False)
     if isinstance(config, WhisperConfig):
         rate = _WHISPER_RATES.get(config.width, 1e-3)
         return _straight(rate, 2**20, 2048, decay="linear", weight_decay=0.1, clip_norm=1.0, **plain)
@@ -74,7 +76,10 @@ def settle(recipe: TrainRecipe, given: TrainSettings, windows: int, ranks: int) 
         "learning_rate": full.learning_rate * math.sqrt(min(batch / full.batch_size, 1)),
         "shuffle_megabytes": min(max(32 * batch, 1024), full.shuffle_megabytes),
     }
-    return TrainSettings(**recipe.settings | fitted | own)
+    if recipe.from_nothing and (kept := (fitted | own)["warmup_steps"] / full.warmup_steps) < 1:
+        # Without the long warm-up, the subsampling's output grows a thousandfold and drowns the positions.
+        fitted |= {"subsampling_rate": max(kept, _SLOWEST_SUBSAMPLING), "quick_start": True}
+    return TrainSettings.model_validate(recipe.settings | fitted | own)
 
 
 def learning_rate(settings: TrainSettings, step: int) -> float:

@@ -17,7 +17,7 @@ from owsmith.trainer import checkpoints
 from owsmith.trainer.data.corpora import Corpus
 from owsmith.trainer.data.survey import Survey, known_to, survey
 from owsmith.trainer.recipes import settle
-from owsmith.trainer.start import Start
+from owsmith.trainer.start import Start, quicken
 from owsmith.trainer.team import Team
 
 LOCK_FILE, _SURVEYS_FILE = ".lock", "surveys.json"
@@ -25,7 +25,7 @@ LOCK_FILE, _SURVEYS_FILE = ".lock", "surveys.json"
 
 @dataclass(frozen=True)
 class Record:
-    model: str
+    origins: dict[str, str]
     settings: TrainSettings
     format_version: int = RUN_VERSION
 
@@ -94,7 +94,9 @@ def _begin(
     settings = settle(recipe, given, surveys.train.rows, ranks)
     if settings.layer_drop and isinstance(model.network, OwsmCtc):
         raise UserError("OWSM-CTC's layers each have a part to play: leave layer_drop at 0.")
-    _write(run / RUN_FILE, Record(start.name, settings), indent=2)
+    if settings.quick_start and recipe.from_nothing and not start.init_from:
+        quicken(model.network)
+    _write(run / RUN_FILE, Record(start.origins, settings), indent=2)
     _write(run / _SURVEYS_FILE, surveys)
     checkpoints.save(run, model, TrainSummary(), Team(torch.device("cpu")))
 
@@ -102,11 +104,11 @@ def _begin(
 def _go_on(run: Path, corpora: Sequence[Corpus], start: Start, given: TrainSettings, progress: Progress) -> None:
     record, surveys, latest = read_record(run), read_surveys(run), checkpoints_of(run)[-1]
     asked, done = given.model_dump(exclude_unset=True), checkpoints.step_of(latest)
-    steps, stored = asked.pop("steps", record.settings.steps), record.settings.model_dump() | {"model": record.model}
-    for name, value in (asked | {"model": start.name}).items():
-        if stored[name] != value:
+    steps, stored = asked.pop("steps", record.settings.steps), record.settings.model_dump() | record.origins
+    for name, value in (asked | start.origins).items():
+        if stored.get(name) != value:
             raise UserError(
-                f"{run} was begun with {name} {stored[name]}, not {value}: keep that, or name a new folder."
+                f"{run} was begun with {name} {stored.get(name)}, not {value}: keep that, or name a new folder."
             )
     if steps < done:
         raise UserError(f"{run} has done {done:,} steps already: ask for more, or name a new folder.")

@@ -1,5 +1,6 @@
 """The model that a run starts from: new, warm-started from another, or trained already."""
 
+import math
 import os
 import random
 from dataclasses import dataclass, replace
@@ -7,11 +8,12 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from torch import nn
 
 from owsmith.models.checkpoints.layouts import load_model
 from owsmith.models.model import Model, create_model
 from owsmith.models.networks.owsm_parts import FFT, Features
-from owsmith.models.networks.presets import PRESETS, Config
+from owsmith.models.networks.presets import PRESETS, Config, Network
 from owsmith.models.networks.whisper import Whisper, WhisperConfig
 from owsmith.models.tokens.owsm import OwsmVocabulary
 from owsmith.models.tokens.vocabulary import Vocabulary
@@ -44,6 +46,20 @@ def measure_features(features: Features, found: Survey) -> None:
     features.mean[:], features.std[:] = mean, (square - mean.square()).clamp(min=1e-2).sqrt()
 
 
+@torch.no_grad()
+def quicken(network: Network) -> None:
+    """Spare a new OWSM what it would spend its first thousands of steps on."""
+    if not isinstance(network, Whisper):
+        network.ctc.bias[0] = math.log(network.config.vocabulary)  # about half of the frames are blank
+        for module in network.modules():
+            if isinstance(module, nn.Embedding):  # it is multiplied by this, and would drown what the layers add
+                module.weight /= math.sqrt(module.embedding_dim)
+
+
+def _whole_name(model: object) -> str:
+    return str(path.resolve() if (path := Path(str(model))).exists() else model)
+
+
 @dataclass(frozen=True)
 class Start:
     model: StrPath | Config  # a preset or a config is new; anything else is a trained model
@@ -58,9 +74,14 @@ class Start:
 
     @property
     def name(self) -> str:
-        if not isinstance(self.model, str | os.PathLike):
-            return repr(self.model)
-        return str(Path(self.model).resolve() if not self._config and Path(self.model).exists() else self.model)
+        return str(self.model) if self._config else _whole_name(self.model)
+
+    @property
+    def origins(self) -> dict[str, str]:
+        """As a run's record has them."""
+        others = {"init_from": self.init_from, "tokenizer": self.tokenizer}
+        named = {key: _whole_name(it) for key, it in others.items() if isinstance(it, str | os.PathLike)}
+        return {"model": self.name} | named
 
     def _trained(self, found: Survey, progress: Progress) -> Model:
         if self.init_from or self.tokenizer:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
+from typing import Any
 
 import torch
 from torch import distributed
@@ -54,7 +55,7 @@ class Team:
 @contextmanager
 def join_team(kind: str, even_alone: bool) -> Iterator[Team]:
     size, local = int(os.environ.get("WORLD_SIZE", 1)), int(os.environ.get("LOCAL_RANK", 0))
-    device = torch.device(kind, local if kind == "cuda" else None)
+    device = torch.device(f"cuda:{local}" if kind == "cuda" else kind)
     if kind == "cuda":
         if local >= torch.cuda.device_count():
             raise UserError(f"There are {torch.cuda.device_count()} GPUs: start no more ranks than that on a host.")
@@ -66,10 +67,10 @@ def join_team(kind: str, even_alone: bool) -> Iterator[Team]:
         for library in ("GLOO", "NCCL"):
             os.environ.setdefault(f"{library}_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
     if is_ours := not distributed.is_initialized():
-        alone = {"store": distributed.HashStore(), "rank": 0, "world_size": 1} if size == 1 else {}
+        alone: dict[str, Any] = {"store": distributed.HashStore(), "rank": 0, "world_size": 1} if size == 1 else {}
         distributed.init_process_group("nccl" if kind == "cuda" else "gloo", **alone)
     try:
-        talk = distributed.new_group(backend="gloo", timeout=_PATIENCE)
+        talk: Any = distributed.new_group(backend="gloo", timeout=_PATIENCE)
         yield Team(device, distributed.get_rank(), distributed.get_world_size(), talk)
     finally:
         if is_ours:

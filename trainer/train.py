@@ -64,7 +64,7 @@ def _resume(run: Path, corpora: list[Corpus], machine: Machine, team: Team, prog
         if team.device.type == "cpu":
             stack.enter_context(reused_memory())
         team.wait()
-        loop.take_steps(machine.save_minutes)
+        loop.take_steps(machine.save_minutes, progress)
 
 
 def _finish(run: Path) -> None:

@@ -1,7 +1,7 @@
 """The commands that train a model and measure it."""
 
 import json
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -51,7 +51,8 @@ def train(
     workers: Annotated[int | None, option("N", "Threads that decode audio, on each rank.", "by the cores")] = None,
 ) -> None:
     """Train or fine-tune a model. Run it again to resume."""
-    options = locals() | {"languages": _listed(languages), "licenses": _listed(licenses), "weights": _listed(weights)}
+    options: dict[str, Any] = dict(locals())
+    options |= {name: _listed(options[name]) for name in ("languages", "licenses", "weights")}
     from owsmith.cli.reports import print_training
     from owsmith.trainer.team import is_first_rank
 

@@ -14,7 +14,8 @@ from owsmith.schemas.training import TrainSettings
 from owsmith.trainer.data.order import Order, Round
 from owsmith.trainer.data.survey import Survey
 
-Item, Made = TypeVar("Item"), TypeVar("Made")
+Item = TypeVar("Item")
+Made = TypeVar("Made")
 Placed = tuple[int, Row]  # after its position
 
 _READERS = 4

@@ -23,7 +23,12 @@ _EMPTY = dict.fromkeys(WINDOW_SCHEMA.names)
 def _whole(row: Row) -> Row:
     """A folder that no build wrote may lack columns, and have languages in two letters."""
     languages = {name: to_iso639_3(row[name]) for name in ("language", "target_language") if row.get(name)}
-    return _EMPTY | row | languages | {"task": row.get("task") or "asr", "text": row.get("text") or ""}
+    return (
+        _EMPTY
+        | row
+        | languages
+        | {"task": row.get("task") or "asr", "text": row.get("text") or "", "duration": row["duration"] or 0.0}
+    )
 
 
 class ParquetShard:

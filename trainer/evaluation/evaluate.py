@@ -112,6 +112,7 @@ def evaluate(
         said = listen([Asked(samples) for samples in quiet.values()])
         report = figures(windows) | {
             "model": os.fspath(name),
+            "precision": listen.recogniser.compute.precision,
             "splits": {corpus.path: name for corpus, name in zip(opened, splits, strict=True)},
             "left_out": dict(left_out),
             "on_silence": {kind: heard.text for kind, heard in zip(quiet, said, strict=True)},

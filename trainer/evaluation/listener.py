@@ -57,8 +57,8 @@ class Listener:
         network, vocabulary = model.network, model.vocabulary
         assert isinstance(network, OwsmCtc) and isinstance(vocabulary, OwsmVocabulary)
 
-        def read(*told: str | None) -> list[Frames]:
-            reader = FrameReader(network, vocabulary, device, *told[:2], prompt=prompt)
+        def read(told: str | None, to: str | None = None) -> list[Frames]:
+            reader = FrameReader(network, vocabulary, device, told, to, prompt)
             return [frames for batch in self._batches(asked) for frames in reader([each.samples for each in batch])]
 
         can_tell = vocabulary.no_language is not None

@@ -85,7 +85,7 @@ def timestamp_counts(said: Sequence[Segment], written: Sequence[Segment], langua
     """Seconds of error over the starts and ends that both put at the same word, and how many those are."""
 
     def edges(segments: Sequence[Segment]) -> tuple[list[str], dict[tuple[int, int], float]]:
-        words, times = list[str](), {}
+        words, times = list[str](), dict[tuple[int, int], float]()
         for segment in segments:
             if own := normalised_words(segment.text, language):
                 times |= {(len(words), 0): segment.start, (len(words) + len(own) - 1, 1): segment.end}
