@@ -6,15 +6,15 @@ import random
 import subprocess
 import tempfile
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
-from packed import librispeech, window, write_shard
-from speech import clip_rows, clips
+from packed import librispeech, write_shard
+from speech import clip_rows
 from timing import OWSMITH, hardware, timed
 
 import owsmith
 from owsmith.schemas.corpus import Row
-from owsmith.schemas.units import SAMPLE_RATE
 
 
 def ten_minutes(seed: int) -> Iterator[Row]:
@@ -27,15 +27,16 @@ def ten_minutes(seed: int) -> Iterator[Row]:
 
 def three_ways(seed: int) -> Iterator[Row]:
     """Each clip has three labels, so only the tokens can say which to write. The "German" and "French" are made up."""
-    for number, said in enumerate(clips(seed, 4)):
-        words, end = said.text.lower().split()[:6], round(len(said.samples) / SAMPLE_RATE, 1)
-        translation = {"task": "st", "target_language": "fra", "transcript": " ".join(words)}
-        for own, columns in (
-            (words, {}),
-            (words[::-1], {"language": "deu"}),
-            ([it[::-1] for it in words], translation),
+    for row in islice(ten_minutes(seed), 2):
+        for columns, change in (
+            ({}, lambda words: words),
+            ({"language": "deu"}, lambda words: words[::-1]),
+            ({"task": "st", "target_language": "fra"}, sorted),
         ):
-            yield window(str(number), said.samples, [{"start": 0.0, "end": end, "text": " ".join(own)}], **columns)
+            segments = [each | {"text": " ".join(change(each["text"].split()))} for each in row["segments"]]
+            text = " ".join(each["text"] for each in segments)
+            transcript = row["text"] if "task" in columns else text
+            yield row | columns | {"segments": segments, "text": text, "transcript": transcript}
 
 
 parser = argparse.ArgumentParser(description=__doc__)
@@ -53,7 +54,7 @@ with tempfile.TemporaryDirectory() as work:
             took = timed(*OWSMITH, "train", corpus, "--model", model, "--out", run, "--device", "cpu")
             report = json.loads(subprocess.check_output([*OWSMITH, "evaluate", run, corpus, "--json"]))
             print(f"{model}: CER {report['cer']:.2%} on {60 * report['hours']:.1f} min, after {took.seconds:.0f} s")
-        owsmith.train(steering, model, run := Path(work, f"{model}-steered"), steps=300, device="cpu")
+        owsmith.train(steering, model, run := Path(work, f"{model}-steered"), steps=400, device="cpu")
         found = owsmith.evaluate(run, steering)
         eng, deu, fra = (found["by_language"][key] for key in ("eng", "deu", "eng to fra"))
         print(

@@ -6,6 +6,7 @@ from owsmith.pipeline.build import build
 from owsmith.pipeline.export.folder import refuse_unless_empty
 from owsmith.schemas import storage
 from owsmith.schemas.corpus import Manifest
+from owsmith.schemas.training import MODEL_FOLDER
 
 _STEPS = 20
 
@@ -26,8 +27,9 @@ def demo(out: storage.StrPath = "owsmith-demo", *, workers: int | None = None, p
         storage.write_bytes(mark, b"")
     copy_sample(raw)
     manifest = build(raw, corpus, formats=("parquet", "shar"), workers=workers, progress=progress)
-    if "://" not in folder:  # a run needs a local folder
+    run = storage.join(folder, "run")
+    if "://" not in run and not storage.exists(storage.join(run, MODEL_FOLDER)):  # a run needs a local folder
         from owsmith.trainer.train import train  # imports torch, which the build's driver does without
 
-        train(corpus, "owsm-tiny", storage.join(folder, "run"), steps=_STEPS, progress=progress)
+        train(corpus, "owsm-tiny", run, steps=_STEPS, progress=progress)
     return manifest

@@ -146,7 +146,7 @@ def test_a_shar_clip_is_found_however_wrong_the_guess_of_its_place(tmp_path):
 @pytest.mark.parametrize(
     ("harm", "cause"),
     [
-        (lambda shard: shard.write_bytes(shard.read_bytes()[:-9]), "not of the size"),
+        (lambda shard: shard.write_bytes(shard.read_bytes()[:-9]), "not of its listed size"),
         (lambda shard: shard.write_bytes(bytes(shard.stat().st_size)), "cannot be read"),
         (lambda shard: shard.unlink(), "a file is missing"),
         (lambda shard: (shard.parents[3] / "manifest.json").unlink(), "not a finished corpus"),

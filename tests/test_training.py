@@ -3,6 +3,7 @@
 import json
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
@@ -22,6 +23,7 @@ from owsmith.trainer import learner
 from owsmith.trainer.data.clips import read_clip
 from owsmith.trainer.evaluation.listener import Asked, Listener
 from owsmith.trainer.recipes import UNAUGMENTED, learning_rate, recipe_for, settle
+from owsmith.trainer.run_folder import read_record, read_surveys
 
 WIDER = replace(STACK, width=32, hidden=64)
 STILL = {"steps": 1, "learning_rate": 1e-12}
@@ -32,9 +34,9 @@ def tones(tmp_path):
     return mixed_corpus(tmp_path / "tones")
 
 
-def taught_three_ways(config, folder):
+def taught_three_ways(config, folder, words):
     """One clip has three labels, so only the tokens can say which to write."""
-    rows = [tone_row(task, [0, 2], *task) for task in [("eng", None), ("deu", None), ("eng", "fra")]]
+    rows = [tone_row(task, words, *task) for task in [("eng", None), ("deu", None), ("eng", "fra")]]
     tokens = train_vocabulary([word + end for word in " ".join(WORDS.values()).split() for end in ("", "s", "ed")], [])
     plain = UNAUGMENTED | {"prompt_share": 0, "language_share": 1, "batch_size": 3, "micro_batch": 3}
     pace = {"steps": 100, "learning_rate": 1e-2, "warmup_steps": 20, "warmup_knee": 0.5, "average": 1}
@@ -43,7 +45,7 @@ def taught_three_ways(config, folder):
 
 
 def test_the_language_task_and_timestamp_tokens_steer_an_owsm_trained_from_nothing(tmp_path):
-    rows = taught_three_ways(replace(OWSM, encoder=WIDER, decoder=replace(WIDER, layers=1)), tmp_path)
+    rows = taught_three_ways(replace(OWSM, encoder=WIDER, decoder=replace(WIDER, layers=1)), tmp_path, [0, 2])
     listen = Listener(owsmith.Recogniser(tmp_path / "run"), Decoding(temperatures=(0,)))
     asked = [Asked(read_clip(row) / 32768, row["language"], row["target_language"]) for row in rows]
     assert [(each.text, list(each.segments)) for each in listen(asked)] == [(row["text"], []) for row in rows]
@@ -55,7 +57,7 @@ def test_the_language_task_and_timestamp_tokens_steer_an_owsm_trained_from_nothi
 
 def test_the_language_and_task_tokens_steer_an_owsm_ctc(tmp_path):
     """So few steps leave each token spread over many frames, where greedy decoding misses it. Its odds tell."""
-    rows = taught_three_ways(replace(OWSM_CTC, encoder=WIDER), tmp_path)
+    rows = taught_three_ways(replace(OWSM_CTC, encoder=WIDER), tmp_path, [0, 2, 1, 3] * 15)
     model, audio = owsmith.load_model(tmp_path / "run"), as_windows([read_clip(rows[0]) / 32768], "cpu")
     for row in rows:
         examples = {
@@ -173,6 +175,8 @@ def test_a_run_follows_its_corpus_when_that_is_moved_or_changed(tones, tmp_path)
     owsmith.train(moved, OWSM, run, steps=2)
     assert len(owsmith.load_model(run).corpora) == 1
     write_rows(moved, [tone_row("all that is left")])
+    with pytest.raises(UserError, match="finished before its corpus changed"):
+        owsmith.train(moved, OWSM, run)
     owsmith.train(moved, OWSM, run, steps=3)
     assert len(owsmith.load_model(run).corpora) == 2
     assert read_log(run, "audio_seconds")[2] == pytest.approx(4 * 0.6)
@@ -214,6 +218,29 @@ def test_a_run_is_not_resumed_as_another(tones, tmp_path):
     assert len(read_log(run)) == 2
 
 
+def test_a_tokenizer_that_cannot_write_the_corpus_is_refused(tmp_path):
+    released = Path(__file__).parent / "espnet/exp/transformer/valid.total_count.ave_5best.pth"
+    with pytest.raises(UserError, match="letters of kat"):
+        owsmith.train(
+            write_rows(tmp_path, [tone_row(0) | {"language": "ka", "text": "ზღვა"}]), released, tmp_path / "run"
+        )
+
+
+def test_a_run_of_format_1_is_read_and_a_later_or_foreign_one_is_left_alone(tones, tmp_path):
+    (run := tmp_path / "run").mkdir()
+    first = {"origins": {"model": "owsm-tiny"}, "settings": {"steps": 7, "languages": ["eng"]}, "format_version": 1}
+    rows = {"corpora": ["/c"], "filter": {}, "barred": [["eng", "deu"]], "tasks": [[["eng", None], 3]]}
+    rows["pieces"] = [[0, "data/train/eng/part-000000.parquet", 900, 0, "eng", 3, 60.5, 800]]
+    (run / "run.json").write_text(json.dumps(first))
+    (run / "surveys.json").write_text(json.dumps({"digests": ["d"], "train": rows, "dev": rows}))
+    assert (read_record(run).settings.steps, read_surveys(run).train.pieces[0].seconds) == (7, 60.5)
+    for content, cause in (({"format_version": 2}, "later owsmith"), ({"experiment": "mine"}, "other files")):
+        (run / "run.json").write_text(json.dumps(content))
+        with pytest.raises(UserError, match=cause):
+            owsmith.train(tones, OWSM, run)
+        assert json.loads((run / "run.json").read_text()) == content
+
+
 def settled(name, windows, **given):
     return settle(recipe_for(name, owsmith.PRESETS[name], False), TrainSettings(**given), windows, ranks=1)
 
@@ -247,3 +274,13 @@ def test_a_gpu_trains_and_resumes_as_the_processor_does(config, machine, tones, 
     for steps in (3, 6):
         owsmith.train(tones, config, tmp_path / "gpu", steps=steps, device="cuda", **pace, **machine)
     assert read_log(tmp_path / "gpu") == pytest.approx(read_log(tmp_path / "cpu"), rel=0.02)
+
+
+def test_the_demo_ends_with_a_model_that_has_begun_to_learn(corpus, tmp_path, run):
+    shutil.copytree(corpus.parent, tmp_path / "demo")  # with its evidence, so that nothing is measured again
+    (tmp_path / "demo/.owsmith-demo").touch()
+    code, out, _ = run("demo", "--out", tmp_path / "demo", "--workers=2")
+    logged = read_log(tmp_path / "demo/run")
+    assert (code, "owsm-tiny took its first steps" in out) == (0, True)
+    assert sum(logged[-5:]) < 0.8 * sum(logged[:5])
+    assert owsmith.load_model(tmp_path / "demo/run").corpora[0].path == str(tmp_path / "demo/corpus")

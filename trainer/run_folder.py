@@ -19,6 +19,7 @@ from owsmith.trainer.data.survey import Survey, known_to, survey
 from owsmith.trainer.recipes import settle
 from owsmith.trainer.start import Start, quicken
 from owsmith.trainer.team import Team
+from owsmith.trainer.tokenizer import refuse_unknown_letters
 
 LOCK_FILE, _SURVEYS_FILE = ".lock", "surveys.json"
 
@@ -44,10 +45,13 @@ def _write(path: Path, value: Record | Surveys, indent: int | None = None) -> No
 
 
 def read_record(run: Path) -> Record:
-    stored = TypeAdapter(dict).validate_json((run / RUN_FILE).read_bytes())
-    if stored["format_version"] > RUN_VERSION:
-        raise UserError(f"{run} was written by a later owsmith: upgrade to go on with it.")
-    return TypeAdapter(Record).validate_python(stored)
+    try:
+        stored = TypeAdapter(dict).validate_json((run / RUN_FILE).read_bytes())
+        if stored["format_version"] > RUN_VERSION:
+            raise UserError(f"{run} was written by a later owsmith: upgrade to go on with it.")
+        return TypeAdapter(Record).validate_python(stored)
+    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError) as error:
+        raise UserError(f"{run} holds other files: name a new folder, or a run to go on with.") from error
 
 
 def read_surveys(run: Path) -> Surveys:
@@ -55,8 +59,8 @@ def read_surveys(run: Path) -> Surveys:
 
 
 def refuse_foreign_folder(run: Path) -> None:
-    if run.is_file() or (any(run.glob("[!.]*")) and not (run / RUN_FILE).exists()):
-        raise UserError(f"{run} holds other files: name a new folder, or a run to go on with.")
+    if run.is_file() or any(run.glob("[!.]*")):
+        read_record(run)
 
 
 def _train_rows(corpora: Sequence[Corpus], settings: TrainSettings) -> Survey:
@@ -77,6 +81,7 @@ def _surveys(corpora: Sequence[Corpus], found: Survey, model: Model, progress: P
         if not train.pieces:
             raise UserError(f"{unknown}: train an OWSM, which can learn new languages.")
         progress.say(f"{unknown}: {found.rows - train.rows:,} of {found.rows:,} windows are left out.")
+    refuse_unknown_letters(model.vocabulary, train)
     used = {piece.corpus for piece in train.pieces}
     for number, corpus in enumerate(corpora):
         if number not in used:
@@ -116,6 +121,8 @@ def _go_on(run: Path, corpora: Sequence[Corpus], start: Start, given: TrainSetti
     if digests == surveys.digests:  # they may have been moved
         surveys = Surveys(digests, replace(surveys.train, corpora=paths), replace(surveys.dev, corpora=paths))
     elif paths == surveys.train.corpora:
+        if steps == done:
+            raise UserError(f"{run} was finished before its corpus changed: ask for more steps, or name a new folder.")
         progress.say("A corpus has changed. The run goes on with it as it is now, in a new order.")
         surveys = _surveys(corpora, _train_rows(corpora, record.settings), own.read_empty(latest), progress)
     else:

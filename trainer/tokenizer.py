@@ -3,7 +3,9 @@
 import random
 
 from owsmith.models.tokens.owsm import OwsmVocabulary, train_vocabulary
+from owsmith.models.tokens.vocabulary import Vocabulary
 from owsmith.schemas import storage
+from owsmith.schemas.errors import UserError
 from owsmith.schemas.training import RowFilter
 from owsmith.trainer.data.corpora import open_corpora
 from owsmith.trainer.data.loader import ahead, threads
@@ -11,6 +13,7 @@ from owsmith.trainer.data.survey import Piece, Survey, survey
 
 _MOST_WINDOWS = 1_000_000  # SentencePiece holds its text in memory, many times over
 _READERS = 8
+_MOST_UNKNOWN = 0.05  # of a language's tokens
 
 
 def vocabulary_of(found: Survey, size: int) -> OwsmVocabulary:
@@ -23,6 +26,16 @@ def vocabulary_of(found: Survey, size: int) -> OwsmVocabulary:
     with threads(_READERS) as pool:
         every = (text for each in ahead(pool, texts, pieces, _READERS) for text in each)
         return train_vocabulary(every, found.languages, found.targets, size)
+
+
+def refuse_unknown_letters(vocabulary: Vocabulary, found: Survey) -> None:
+    """The published OWSM tokenizers have no pieces for a new script, so the model would learn to write nothing."""
+    if isinstance(vocabulary, OwsmVocabulary):
+        for language, piece in {piece.language: piece for piece in found.pieces}.items():
+            tokens = [token for row in found.labels(piece, ["text"]) for token in vocabulary.encode(row["text"] or "")]
+            if tokens.count(vocabulary.unknown) > _MOST_UNKNOWN * len(tokens):
+                mend = "name a preset, with the model as --from, to get a new one"
+                raise UserError(f"The model's tokenizer lacks many of the letters of {language}: {mend}.")
 
 
 def train_tokenizer(corpora: storage.Paths, size: int = 50_002) -> OwsmVocabulary:

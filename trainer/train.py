@@ -36,11 +36,8 @@ def _sort_out(recipe: storage.StrPath | None, settings: dict[str, Any]) -> tuple
 
 
 def _resume(run: Path, corpora: list[Corpus], machine: Machine, team: Team, progress: Progress) -> None:
-    settings, surveys, latest = (
-        run_folder.read_record(run).settings,
-        run_folder.read_surveys(run),
-        checkpoints_of(run)[-1],
-    )
+    settings, surveys = run_folder.read_record(run).settings, run_folder.read_surveys(run)
+    latest = checkpoints_of(run)[-1]
     summary, model = checkpoints.read_summary(latest), own.read_empty(latest)
     if summary.steps == settings.steps:
         return

@@ -1,6 +1,7 @@
 """Run a decoder one token at a time over a batch of clips."""
 
 from functools import cache
+from threading import get_ident
 
 import torch
 from torch import Tensor
@@ -9,6 +10,9 @@ from owsmith.models.networks.blocks import Decoder
 from owsmith.models.networks.cache import Cache, KeysAndValues
 
 Memory = list[KeysAndValues]
+
+# By thread. Each graph takes over the last one's memory, which the allocator would otherwise hold until it ran out.
+_latest_graphs: dict[int, torch.cuda.CUDAGraph] = {}
 
 
 def keep_clips(memory: Memory, clips: list[int]) -> Memory:
@@ -38,12 +42,13 @@ class Steps:
         return self._decoder.output(self._decoder(self._tokens, self._memory, self._cache)[:, -1]).float()
 
     def _record(self) -> torch.cuda.CUDAGraph:
-        graph, stream = torch.cuda.CUDAGraph(), _recording_stream()
+        graph, stream, before = torch.cuda.CUDAGraph(), _recording_stream(get_ident()), _latest_graphs.get(get_ident())
         stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(stream):  # not torch.cuda.graph, which would empty the allocator's cache each time
-            graph.capture_begin(capture_error_mode="thread_local")
+            graph.capture_begin(before.pool() if before else None, capture_error_mode="thread_local")
             self.logits = self._run()
             graph.capture_end()
+        _latest_graphs[get_ident()] = graph
         return graph
 
     def follow(self, rows: Tensor) -> None:
@@ -66,8 +71,8 @@ class Steps:
 
 
 @cache
-def _recording_stream() -> torch.cuda.Stream:
-    """One for all graphs: cuBLAS keeps a workspace for each stream, and must set it up outside a recording."""
+def _recording_stream(thread: int) -> torch.cuda.Stream:
+    """One for all its graphs: cuBLAS keeps a workspace for each stream, and must set it up outside a recording."""
     stream = torch.cuda.Stream()
     with torch.cuda.stream(stream):
         square = torch.ones(8, 8, device="cuda")

@@ -66,7 +66,7 @@ def open_shard(path: str, size: int) -> Iterator[ParquetShard | SharShard]:
     is_parquet = path.endswith(".parquet")
     try:
         if storage.describe(audio := path if is_parquet else shar_archive(path))["size"] != size:
-            raise UserError(f"{audio} is not of the size that was listed: copy or build the corpus again, then rerun.")
+            raise UserError(f"{audio} is not of its listed size: rerun if the corpus was changed, or copy it again.")
         if is_parquet:
             with storage.open_to_read(path, read_ahead=False) as file:
                 yield ParquetShard(file)
