@@ -81,7 +81,7 @@ def main(work: Path, seed: int, steps: int) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, required=True)
-    parser.add_argument("--steps", type=int, default=60)
+    parser.add_argument("--steps", type=int, default=150)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         main(Path(scratch), arguments.seed, arguments.steps)

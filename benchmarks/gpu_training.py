@@ -35,7 +35,7 @@ def window_flops(preset: str) -> float:
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--presets", nargs="+", default=["owsm-v3.1-base", "owsm-ctc-v3.1"])
 parser.add_argument("--peak-teraflops", type=float, default=989, help="dense bf16; this is an H100's or H200's, SXM")
-parser.add_argument("--steps", type=int, default=20)
+parser.add_argument("--steps", type=int, default=16)
 arguments = parser.parse_args()
 print(torch.cuda.get_device_name(), "with torch", torch.__version__)
 with tempfile.TemporaryDirectory() as work:

@@ -48,7 +48,9 @@ def one_epoch(corpus: Path) -> str:
     from owsmith.trainer.data.survey import survey
 
     os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-    make = BatchMaker(owsmith.PRESETS["owsm-v3.1-base"], owsmith.train_tokenizer(corpus, 3000), SETTINGS)
+    make = BatchMaker(
+        owsmith.PRESETS["owsm-v3.1-base"], owsmith.train_tokenizer(corpus.with_name("once"), 3000), SETTINGS
+    )
     began, found = time.perf_counter(), survey(open_corpora(corpus), "train", SETTINGS)
     steps = load_steps(found, SETTINGS, range(found.rows // SETTINGS.batch_size), [range(SETTINGS.batch_size)], make)
     seconds = sum(batch.seconds for step in steps for batch in step)

@@ -25,11 +25,12 @@ class DepthwiseConvolution(nn.Conv1d):
         super().__init__(channels, channels, kernel, padding=kernel // 2, groups=channels)
 
     def forward(self, x: Tensor) -> Tensor:
-        # Seen as an image one pixel wide, the frames are already in channels-last order, and are not copied.
-        # On one that is a pixel high, oneDNN's gradient is 7 times slower, and in bf16 it can hang.
-        image, kernel = x[:, :, None].permute(0, 3, 1, 2), self.weight[..., None]
-        result = functional.conv2d(image, kernel, self.bias, padding=(int(self.padding[0]), 0), groups=self.groups)
-        return result[..., 0].transpose(1, 2)
+        # Seen as an image of one row or one column, the frames are in channels-last order, and are not copied.
+        # cuDNN is 9 times faster on a row. oneDNN's gradient is 7 times faster on a column, and can hang on a row.
+        flat, padding = (2, (0, int(self.padding[0]))) if x.is_cuda else (3, (int(self.padding[0]), 0))
+        image, kernel = x.unsqueeze(flat - 1).permute(0, 3, 1, 2), self.weight.unsqueeze(flat)
+        result = functional.conv2d(image, kernel, self.bias, padding=padding, groups=self.groups)
+        return result.squeeze(flat).transpose(1, 2)
 
 
 class GatedConvolution(nn.Module):

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import pairwise
+from itertools import islice, pairwise
 from tarfile import TarError
 from typing import BinaryIO
 
-import pyarrow as pa
 import pyarrow.parquet as pq
 
 from owsmith.schemas import storage
@@ -15,7 +14,7 @@ from owsmith.schemas.errors import UserError
 from owsmith.schemas.languages import to_iso639_3
 from owsmith.schemas.reading import read_cuts, read_shar, shar_archive
 
-_SHAR_PART_BYTES = 32 * 2**20
+_SHAR_PART_BYTES, _READ_BYTES = 32 * 2**20, 4 * 2**20
 _NEEDED = ("id", "duration", "language", "text", "audio")
 _EMPTY = dict.fromkeys(WINDOW_SCHEMA.names)
 
@@ -33,20 +32,21 @@ def _whole(row: Row) -> Row:
 
 class ParquetShard:
     def __init__(self, file: BinaryIO) -> None:
-        self._file = pq.ParquetFile(file, pre_buffer=True)
-        self._columns, self.parts = self._file.schema_arrow.names, self._file.num_row_groups
+        # Labels lie close together, and are fetched at once. Audio is streamed, so that no group is held whole.
+        self._labels = pq.ParquetFile(file, pre_buffer=True)
+        self._audio = pq.ParquetFile(file, metadata=self._labels.metadata, pre_buffer=False, buffer_size=_READ_BYTES)
+        self._columns, self.parts = self._labels.schema_arrow.names, self._labels.num_row_groups
         if missing := [name for name in _NEEDED if name not in self._columns]:
             raise ValueError(f"it has no column {missing[0]}")
 
-    def _read(self, part: int, columns: Sequence[str]) -> pa.Table:
-        return self._file.read_row_group(part, [name for name in columns if name in self._columns], use_threads=False)
-
     def labels(self, part: int, columns: Sequence[str]) -> list[Row]:
-        return [_whole(row) for row in self._read(part, columns).to_pylist()]
+        table = self._labels.read_row_group(part, [it for it in columns if it in self._columns], use_threads=False)
+        return [_whole(row) for row in table.to_pylist()]
 
     def windows(self, part: int, numbers: Sequence[int]) -> list[Row]:
-        table = self._read(part, WINDOW_SCHEMA.names)
-        return [_whole(table.slice(number, 1).to_pylist()[0]) for number in numbers]
+        rows, wanted = self.labels(part, [name for name in WINDOW_SCHEMA.names if name != "audio"]), set(numbers)
+        clips = islice(self._audio.iter_batches(1, [part], ["audio"], use_threads=False), max(numbers) + 1)
+        return [rows[number] | clip.to_pylist()[0] for number, clip in enumerate(clips) if number in wanted]
 
 
 class SharShard:
