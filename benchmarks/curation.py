@@ -60,7 +60,7 @@ def stated(figures: dict, sign: str = "") -> str:
     return f"{figures['wer']:{sign}.2%} ({low:{sign}.2%} to {high:{sign}.2%})"
 
 
-def main(work: Path, seed: int, steps: int) -> None:
+def main(work: Path, seed: int, steps: int, rate: float) -> None:
     subprocess.run([sys.executable, SHARED / "trial/make.py", work, "--seed", str(seed)], check=True)
     write_shard(work / "captions", raw_windows(work / "raw"))
     for name in ("owsm-v4", "default"):
@@ -68,7 +68,16 @@ def main(work: Path, seed: int, steps: int) -> None:
         subprocess.run([sys.executable, SHARED / "trial/score.py", work, work / name], check=True)
     tests, models = [write_test_set(work, name) for name in UNSEEN], {"untuned": MODEL}
     for name in ("captions", "owsm-v4", "default"):
-        owsmith.train(work / name, MODEL, work / f"{name}-run", steps=steps, batch_size=8, seed=seed, progress=True)
+        owsmith.train(
+            work / name,
+            MODEL,
+            work / f"{name}-run",
+            steps=steps,
+            batch_size=8,
+            learning_rate=rate,
+            seed=seed,
+            progress=True,
+        )
         models[name] = work / f"{name}-run"
     print(f"{hardware()}\n| | WER | {' | '.join(UNSEEN)} | less the default's | loops |")
     for name, model in models.items():
@@ -82,6 +91,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, required=True)
     parser.add_argument("--steps", type=int, default=150)
+    parser.add_argument("--learning-rate", type=float, default=2e-5)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        main(Path(scratch), arguments.seed, arguments.steps)
+        main(Path(scratch), arguments.seed, arguments.steps, arguments.learning_rate)

@@ -171,6 +171,16 @@ def open_text(path: str) -> Iterator[TextIO]:
         yield io.TextIOWrapper(file, _encoding(sample), errors="replace")
 
 
+def flush(*paths: Path) -> None:
+    """Make local files and folders outlast a loss of power."""
+    for path in paths:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
 def move(source: str, target: str) -> None:
     system, inner = locate(target)
     _make_parent(system, inner)

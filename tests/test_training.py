@@ -255,6 +255,9 @@ def test_a_large_corpus_gets_the_published_recipe_and_a_small_one_less():
         little = settled(name, 5_000)
         assert 40 <= little.steps * little.batch_size / 5_000 <= 60
         assert little.warmup_steps <= little.steps / 10
+    tuning = recipe_for(None, owsmith.PRESETS["whisper-small"], is_trained=True)
+    rates = [settle(tuning, TrainSettings(steps=steps), 10**6, 1).learning_rate for steps in (100, 1250, 9000)]
+    assert rates == pytest.approx([2.5e-6, 5e-6, 1e-5])
     assert learning_rate(short := settled("owsm-v4-base", 10**7, steps=20), 2) == short.learning_rate
 
 

@@ -1,9 +1,8 @@
 """A run's checkpoints. Each is a model that any command can load, with the optimiser's state and the run's counts."""
 
 import json
-import os
 import shutil
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ from torch import Tensor
 from owsmith.models.checkpoints import own
 from owsmith.models.checkpoints.parts import Parts, write_part
 from owsmith.models.model import Model, weights_of
+from owsmith.schemas.storage import flush
 from owsmith.schemas.training import CHECKPOINTS, TrainSummary, checkpoints_of
 from owsmith.trainer.learner import Learner
 from owsmith.trainer.team import Team
@@ -29,15 +29,6 @@ def step_of(checkpoint: Path) -> int:
 
 def read_summary(checkpoint: Path) -> TrainSummary:
     return TypeAdapter(TrainSummary).validate_json((checkpoint / _SUMMARY).read_bytes())
-
-
-def make_durable(paths: Iterable[Path]) -> None:
-    for path in paths:
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
 
 
 def _is_sharded(tensor: Tensor) -> bool:
@@ -56,9 +47,9 @@ def _empty_folder(run: Path) -> Path:
 
 def _publish(folder: Path, target: Path) -> None:
     """It appears whole or not at all, even if the power fails."""
-    make_durable([*folder.iterdir(), folder])
+    flush(*folder.iterdir(), folder)
     folder.rename(target)
-    make_durable([target.parent])
+    flush(target.parent)
 
 
 def save(run: Path, model: Model, summary: TrainSummary, team: Team, learner: Learner | None = None) -> None:
@@ -74,7 +65,7 @@ def save(run: Path, model: Model, summary: TrainSummary, team: Team, learner: Le
     if team.rank < writers:
         for stem, tensors in ((own.WEIGHTS, weights_of(model.network)), (_OPTIMISER, moments)):
             mine = {name: _local(tensor) for name, tensor in tensors.items() if team.leads or _is_sharded(tensor)}
-            make_durable([write_part(mine, folder, stem, team.rank, writers)])
+            flush(write_part(mine, folder, stem, team.rank, writers))
     team.wait()
 
     def finish() -> None:

@@ -14,7 +14,7 @@ _KNEE_RATE = 5e-5  # from v3.1 on, OWSM's warm-up climbs only to this in its fir
 _WHISPER_RATES = {384: 1.5e-3, 512: 1e-3, 768: 5e-4, 1024: 2.5e-4, 1280: 1.75e-4}  # by width
 UNAUGMENTED = {"frequency_masks": 0, "time_masks": 0, "leading_silence": False}
 _SMALLEST_BATCH = 4
-_SLOWEST_SUBSAMPLING = 0.02
+_SLOWEST_SUBSAMPLING, _GENTLEST_TUNING = 0.02, 0.25
 
 
 @dataclass(frozen=True)
@@ -76,8 +76,10 @@ def settle(recipe: TrainRecipe, given: TrainSettings, windows: int, ranks: int) 
         "learning_rate": full.learning_rate * math.sqrt(min(batch / full.batch_size, 1)),
         "shuffle_megabytes": min(max(32 * batch, 1024), full.shuffle_megabytes),
     }
-    if recipe.from_nothing and (kept := (fitted | own)["warmup_steps"] / full.warmup_steps) < 1:
-        # Without the long warm-up, the subsampling's output grows a thousandfold and drowns the positions.
+    kept = min((fitted | own)["warmup_steps"] / full.warmup_steps, 1)
+    if not recipe.from_nothing:  # at the full rate, a short run makes a model forget more than it learns
+        fitted["learning_rate"] *= max(math.sqrt(kept), _GENTLEST_TUNING)
+    elif kept < 1:  # without the long warm-up, the subsampling's output grows a thousandfold and drowns the positions
         fitted |= {"subsampling_rate": max(kept, _SLOWEST_SUBSAMPLING), "quick_start": True}
     return TrainSettings.model_validate(recipe.settings | fitted | own)
 

@@ -12,6 +12,7 @@ from owsmith.models.model import Model
 from owsmith.models.networks.owsm_ctc import OwsmCtc
 from owsmith.schemas.errors import UserError
 from owsmith.schemas.progress import Progress
+from owsmith.schemas.storage import flush
 from owsmith.schemas.training import MODEL_FOLDER, RUN_FILE, RUN_VERSION, TrainSettings, TrainSummary, checkpoints_of
 from owsmith.trainer import checkpoints
 from owsmith.trainer.data.corpora import Corpus
@@ -40,7 +41,7 @@ class Surveys:
 
 def _write(path: Path, value: Record | Surveys, indent: int | None = None) -> None:
     (new := path.with_name(f".{path.name}")).write_bytes(TypeAdapter(type(value)).dump_json(value, indent=indent))
-    checkpoints.make_durable([new])
+    flush(new)
     new.replace(path)
 
 

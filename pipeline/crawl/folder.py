@@ -20,16 +20,9 @@ from owsmith.pipeline.text.clean import clean_text
 from owsmith.schemas.corpus import Row
 from owsmith.schemas.crawl import Video
 from owsmith.schemas.errors import BadRecording, UserError
+from owsmith.schemas.storage import flush
 
 _MARK = ".owsmith-crawl"  # hidden, so a build passes over the downloads that are under way
-
-
-def _flush(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def _remove(folder: Path) -> bool:
@@ -80,10 +73,10 @@ class CrawlFolder:
     def put_in_place(self, video: Video, whole: Path) -> None:
         """Flushed first, so that not even a power cut leaves a short file under its final name."""
         for path in (*whole.iterdir(), whole):
-            _flush(path)
+            flush(path)
         self.home(video).parent.mkdir(exist_ok=True)
         whole.rename(self.home(video))
-        _flush(self.home(video).parent)
+        flush(self.home(video).parent)
 
     def clear_scratch(self, video: Video) -> None:
         _remove(self.scratch(video))
