@@ -217,4 +217,4 @@ def test_help_loads_nothing_heavy():
 
 
 def test_every_public_name_resolves():
-    assert all(callable(getattr(owsmith, name)) for name in owsmith.__all__)
+    assert [name for name in owsmith.__all__ if not callable(getattr(owsmith, name))] == ["PRESETS"]

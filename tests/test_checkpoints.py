@@ -53,7 +53,7 @@ def test_our_layout_keeps_a_model_whole_and_is_still_format_1(models, name, tmp_
     assert again.network.config == model.network.config
     assert again.vocabulary.encode("a <na> 潮") == model.vocabulary.encode("a <na> 潮")
     torch.testing.assert_close(weights_of(again.network), weights_of(model.network), rtol=0, atol=0)
-    assert json.loads((tmp_path / "owsmith.json").read_bytes()) == FIRST_FORMAT[name]["config"]
+    assert json.loads((tmp_path / "owsmith.json").read_bytes()) == FIRST_FORMAT[name]["config"] | {"corpora": []}
     assert sorted(weights_of(again.network)) == FIRST_FORMAT[name]["weights"]
 
 

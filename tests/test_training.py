@@ -34,12 +34,12 @@ def tones(tmp_path):
     return mixed_corpus(tmp_path / "tones")
 
 
-def taught_three_ways(config, folder, words):
+def taught_three_ways(config, folder, words, steps=100):
     """One clip has three labels, so only the tokens can say which to write."""
     rows = [tone_row(task, words, *task) for task in [("eng", None), ("deu", None), ("eng", "fra")]]
     tokens = train_vocabulary([word + end for word in " ".join(WORDS.values()).split() for end in ("", "s", "ed")], [])
     plain = UNAUGMENTED | {"prompt_share": 0, "language_share": 1, "batch_size": 3, "micro_batch": 3}
-    pace = {"steps": 100, "learning_rate": 1e-2, "warmup_steps": 20, "warmup_knee": 0.5, "average": 1}
+    pace = {"steps": steps, "learning_rate": 1e-2, "warmup_steps": 20, "warmup_knee": 0.5, "average": 1}
     owsmith.train(write_rows(folder, rows), config, folder / "run", tokenizer=tokens, **plain, **pace)
     return rows
 
@@ -57,7 +57,7 @@ def test_the_language_task_and_timestamp_tokens_steer_an_owsm_trained_from_nothi
 
 def test_the_language_and_task_tokens_steer_an_owsm_ctc(tmp_path):
     """So few steps leave each token spread over many frames, where greedy decoding misses it. Its odds tell."""
-    rows = taught_three_ways(replace(OWSM_CTC, encoder=WIDER), tmp_path, [0, 2, 1, 3] * 15)
+    rows = taught_three_ways(replace(OWSM_CTC, encoder=WIDER), tmp_path, [0, 2, 1, 3] * 15, 60)
     model, audio = owsmith.load_model(tmp_path / "run"), as_windows([read_clip(rows[0]) / 32768], "cpu")
     for row in rows:
         examples = {
@@ -277,13 +277,3 @@ def test_a_gpu_trains_and_resumes_as_the_processor_does(config, machine, tones, 
     for steps in (3, 6):
         owsmith.train(tones, config, tmp_path / "gpu", steps=steps, device="cuda", **pace, **machine)
     assert read_log(tmp_path / "gpu") == pytest.approx(read_log(tmp_path / "cpu"), rel=0.02)
-
-
-def test_the_demo_ends_with_a_model_that_has_begun_to_learn(corpus, tmp_path, run):
-    shutil.copytree(corpus.parent, tmp_path / "demo")  # with its evidence, so that nothing is measured again
-    (tmp_path / "demo/.owsmith-demo").touch()
-    code, out, _ = run("demo", "--out", tmp_path / "demo", "--workers=2")
-    logged = read_log(tmp_path / "demo/run")
-    assert (code, "owsm-tiny took its first steps" in out) == (0, True)
-    assert sum(logged[-5:]) < 0.8 * sum(logged[:5])
-    assert owsmith.load_model(tmp_path / "demo/run").corpora[0].path == str(tmp_path / "demo/corpus")

@@ -79,16 +79,20 @@ def test_ranks_match_one_rank_and_a_checkpoint_resumes_with_any_number(tmp_path)
     assert_alike(tmp_path / "run", train_here(tmp_path, "alone", 8))
 
 
-@pytest.mark.parametrize("kind", ["owsm-ctc", "whisper"])
-def test_three_ranks_shard_other_networks_unevenly(kind, recipe, tmp_path):
-    if kind == "whisper":
-        write_rows(tmp_path / "tones", [tone_row(number, [number]) for number in range(4)])
-        model = small(WhisperConfig(16, 2, 1, 1), tokens=owsmith.load_model(recipe.measure.witness).vocabulary)
-    else:
-        mixed_corpus(tmp_path / "tones")
-        model = small(OWSM_CTC)
-    owsmith.save_model(model, tmp_path / "model")
+def test_three_ranks_shard_an_owsm_ctc_unevenly(tmp_path):
+    mixed_corpus(tmp_path / "tones")
+    owsmith.save_model(small(OWSM_CTC), tmp_path / "model")
     (tmp_path / "recipe.toml").write_text(PACE)
     train_here(tmp_path, "run", 1)
     subprocess.run(command(tmp_path, "run", 4, "--parallel=fsdp", "--activation-checkpointing", ranks=3), check=True)
     assert_alike(tmp_path / "run", train_here(tmp_path, "alone", 4))
+
+
+def test_whispers_tied_output_stays_tied_when_it_is_sharded(recipe, tmp_path):
+    write_rows(tmp_path / "tones", [tone_row(number, [number]) for number in range(4)])
+    model = small(WhisperConfig(16, 2, 1, 1), tokens=owsmith.load_model(recipe.measure.witness).vocabulary)
+    owsmith.save_model(model, tmp_path / "model")
+    for run, more in (("alone", ""), ("sharded", "parallel = 'fsdp'")):
+        (tmp_path / "recipe.toml").write_text(PACE + more)
+        train_here(tmp_path, run, 2)
+    assert_alike(tmp_path / "sharded", tmp_path / "alone")
