@@ -7,6 +7,7 @@ from owsmith.cli.summary import new_console, new_table
 from owsmith.schemas.training import MODEL_FOLDER, TrainSummary
 
 _SCORES = {"bleu": "{:.1f}", "chrf": "{:.1f}", "timestamp_error": "{:.2f} s"}  # the others are shares
+_WIDTH = 160  # folded to fit a narrow terminal, the intervals cannot be read
 _BRIEF = ("wer", "cer", "bleu", "chrf", "language_accuracy")
 
 
@@ -31,6 +32,7 @@ def _cell(figures: dict[str, Any], name: str) -> str:
 
 def print_evaluation(report: dict[str, Any]) -> None:
     console, models = new_console(), [report, *filter(None, [report.get("against")])]
+    console.width = max(console.width, _WIDTH)
     for corpus, split in report["splits"].items():
         console.print(f"On the {split} split of {corpus}", soft_wrap=True)
     console.print(f"{report['windows']:,} windows, {report['hours']:,.2f} hours; 95% intervals in brackets")
