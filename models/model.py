@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from owsmith.models.networks.presets import Config, Network, build_network, preset
 from owsmith.models.networks.whisper import Whisper, WhisperConfig
@@ -34,9 +36,16 @@ def weights_of(network: Network) -> dict[str, Tensor]:
     return {name: tensor.detach() for name, tensor in (*network.named_parameters(), *network.named_buffers())}
 
 
+class _Undrawn(TorchFunctionMode):
+    """To draw random numbers on the meta device, torch imports its compiler: a second, and 150 MB."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return kwargs["tensor"] if func is nn.init.normal_ else func(*args, **kwargs or {})
+
+
 def empty_network(config: Config) -> Network:
     """Shapes alone, at no cost in time or memory."""
-    with torch.device("meta"):
+    with torch.device("meta"), _Undrawn():
         return build_network(config)
 
 
@@ -47,7 +56,8 @@ def fill(network: Network, stored: Mapping[str, Tensor], names: Mapping[str, str
             raise ValueError(f"the weight {names[name]} is missing, or does not fit the config")
     if extra := stored.keys() - names.values():
         raise ValueError(f"the weight {min(extra)} belongs to no part of the network that the config describes")
-    network.load_state_dict({name: stored[theirs].float() for name, theirs in names.items()}, False, assign=True)
+    # As plain data: a view would keep the whole file mapped after its values were replaced.
+    network.load_state_dict({name: stored[theirs].float().data for name, theirs in names.items()}, False, assign=True)
     if isinstance(network, Whisper):
         network.decoder.tie()
     network.eval()

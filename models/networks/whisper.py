@@ -36,8 +36,9 @@ class WhisperEncoder(nn.Module):
         self.conv1 = nn.Conv1d(config.mels, width, 3, padding=1)
         self.conv2 = nn.Conv1d(width, width, 3, stride=2, padding=1)
         # Fixed, but stored: the released checkpoints hold them rounded, and were trained so.
-        waves = sinusoids(torch.arange(AUDIO_POSITIONS), width // 2, steps=width // 2 - 1)
-        self.register_buffer("positions", torch.cat(waves, dim=-1))
+        self.register_buffer("positions", torch.empty(AUDIO_POSITIONS, width))
+        if not self.positions.is_meta:
+            self.positions[:] = torch.cat(sinusoids(torch.arange(AUDIO_POSITIONS), width // 2, width // 2 - 1), dim=-1)
         self.layers = nn.ModuleList(EncoderLayer(config.shape) for _ in range(config.encoder_layers))
         self.norm = config.shape.norm()
 
