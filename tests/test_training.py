@@ -10,7 +10,7 @@ import torch
 from filelock import FileLock
 from small_models import OWSM, OWSM_CTC, STACK, small
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-from tones import WORDS, flat_weights, mixed_corpus, read_log, saved_model, tone_row, write_rows
+from tones import WORDS, flat_weights, mixed_corpus, read_log, saved_model, tone_row, train_apart, write_rows
 
 import owsmith
 from owsmith import Decoding, UserError
@@ -275,5 +275,5 @@ def test_a_gpu_trains_and_resumes_as_the_processor_does(config, machine, tones, 
     pace = {"learning_rate": 3e-3, "warmup_steps": 2, "decay": "root"}
     owsmith.train(tones, config, tmp_path / "cpu", steps=6, device="cpu", precision="fp32", **pace)
     for steps in (3, 6):
-        owsmith.train(tones, config, tmp_path / "gpu", steps=steps, device="cuda", **pace, **machine)
+        train_apart(tones, config, tmp_path / "gpu", steps=steps, device="cuda", **pace, **machine)
     assert read_log(tmp_path / "gpu") == pytest.approx(read_log(tmp_path / "cpu"), rel=0.02)

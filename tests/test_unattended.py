@@ -9,7 +9,7 @@ import time
 import pytest
 import torch
 from small_models import OWSM, OWSM_CTC, small
-from tones import flat_weights, mixed_corpus, read_log, saved_model, tone_row, write_rows
+from tones import flat_weights, mixed_corpus, read_log, saved_model, tone_row, train_apart, write_rows
 
 import owsmith
 from owsmith.models.networks.whisper import WhisperConfig
@@ -92,7 +92,6 @@ def test_whispers_tied_output_stays_tied_when_it_is_sharded(recipe, tmp_path):
     write_rows(tmp_path / "tones", [tone_row(number, [number]) for number in range(4)])
     model = small(WhisperConfig(16, 2, 1, 1), tokens=owsmith.load_model(recipe.measure.witness).vocabulary)
     owsmith.save_model(model, tmp_path / "model")
-    for run, more in (("alone", ""), ("sharded", "parallel = 'fsdp'")):
-        (tmp_path / "recipe.toml").write_text(PACE + more)
-        train_here(tmp_path, run, 2)
-    assert_alike(tmp_path / "sharded", tmp_path / "alone")
+    (given := tmp_path / "recipe.toml").write_text(PACE)
+    train_apart(tmp_path / "tones", tmp_path / "model", tmp_path / "sharded", recipe=given, steps=2, parallel="fsdp")
+    assert_alike(tmp_path / "sharded", train_here(tmp_path, "alone", 2))

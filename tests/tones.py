@@ -1,6 +1,8 @@
 """Corpora whose "speech" is tones, a pitch for each word, so that a small network learns them within a test."""
 
 import json
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -57,6 +59,12 @@ def saved_model(folder, config=OWSM):
     """With dropout, so that random state counts."""
     owsmith.save_model(small(replace(config, encoder=replace(STACK, dropout=0.1))), folder)
     return folder
+
+
+def train_apart(*arguments, **options):
+    """torch keeps a process group, and so its loopback port, for as long as the process lives."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(owsmith.train, *arguments, **options).result()
 
 
 def read_log(run, key="loss"):
