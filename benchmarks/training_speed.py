@@ -19,7 +19,8 @@ from timing import OWSMITH, hardware
 
 import owsmith
 from owsmith.models.tokens.multitask import decoder_example
-from owsmith.trainer.data.clips import FULL_SCALE, read_clip
+from owsmith.schemas.units import FULL_SCALE
+from owsmith.trainer.data.clips import read_clip
 
 STEPS = 4
 

@@ -16,7 +16,7 @@ from owsmith.schemas import storage
 from owsmith.schemas.errors import BadRecording
 from owsmith.schemas.reasons import Reason
 from owsmith.schemas.records import Span
-from owsmith.schemas.units import SAMPLE_RATE, Seconds
+from owsmith.schemas.units import FULL_SCALE, SAMPLE_RATE, Seconds
 
 MAX_HOURS = 24
 
@@ -24,7 +24,6 @@ MAX_HOURS = 24
 _FORMATS = "aac,ac3,aiff,amr,asf,au,avi,caf,eac3,flac,flv,matroska,mov,mp3,mpeg,mpegts,nistsphere,ogg,w64,wav"
 _GUESSED_LENGTH = {"aac", "ac3", "eac3", "amr", "mp3", "mpeg", "mpegts"}  # FFmpeg works it out from the bit rate
 _MAX_JITTER: Seconds = 0.25  # a larger jump in the time stamps is missing audio
-_FULL_SCALE = 32768
 
 
 class Header(NamedTuple):
@@ -64,7 +63,7 @@ class Audio:
             return np.frombuffer(self._spool.read(2 * max(last - first, 0)), np.int16)
 
     def samples(self, first: int, last: int) -> np.ndarray:
-        return self.pcm(first, last).astype(np.float32) / _FULL_SCALE
+        return self.pcm(first, last).astype(np.float32) / FULL_SCALE
 
     def clip(self, span: Span) -> np.ndarray:
         return self.samples(round(span.start * SAMPLE_RATE), round(span.end * SAMPLE_RATE))

@@ -15,8 +15,8 @@ from owsmith.models.networks.branchformer import BranchformerLayer
 from owsmith.models.networks.owsm_parts import Subsampling
 from owsmith.models.networks.presets import Network
 from owsmith.models.networks.whisper import Whisper
+from owsmith.schemas.units import FULL_SCALE
 from owsmith.trainer.data.batches import Batch
-from owsmith.trainer.data.clips import FULL_SCALE
 from owsmith.trainer.plan import Plan
 from owsmith.trainer.processor import speed_up
 from owsmith.trainer.team import Team

@@ -20,7 +20,8 @@ from owsmith.models.tokens.vocabulary import Vocabulary
 from owsmith.schemas.errors import UserError
 from owsmith.schemas.progress import Progress
 from owsmith.schemas.storage import StrPath
-from owsmith.trainer.data.clips import FULL_SCALE, read_clip
+from owsmith.schemas.units import FULL_SCALE
+from owsmith.trainer.data.clips import read_clip
 from owsmith.trainer.data.survey import Survey
 from owsmith.trainer.recipes import TrainRecipe, recipe_for
 from owsmith.trainer.tokenizer import vocabulary_of

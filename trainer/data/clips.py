@@ -7,9 +7,7 @@ import soundfile
 
 from owsmith.schemas.corpus import Row
 from owsmith.schemas.errors import UserError
-from owsmith.schemas.units import SAMPLE_RATE, WINDOW_SAMPLES
-
-FULL_SCALE = 32768
+from owsmith.schemas.units import FULL_SCALE, SAMPLE_RATE, WINDOW_SAMPLES
 
 
 def read_clip(row: Row) -> np.ndarray | None:

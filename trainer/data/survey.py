@@ -1,8 +1,9 @@
 """Count the rows that a job may use, piece by piece, without reading any audio."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -77,22 +78,18 @@ class Survey:
             and (row["score"] or 0) >= wanted.min_score
         )
 
-    def _reading(self, piece: Piece, read: Callable[[ParquetShard | SharShard], list[Row]]) -> list[Row]:
-        with open_shard(storage.join(self.corpora[piece.corpus], piece.shard), piece.shard_bytes) as shard:
-            return read(shard)
+    def _open(self, piece: Piece) -> AbstractContextManager[ParquetShard | SharShard]:
+        return open_shard(storage.join(self.corpora[piece.corpus], piece.shard), piece.shard_bytes)
 
     def labels(self, piece: Piece, columns: Sequence[str]) -> list[Row]:
-        rows = self._reading(piece, lambda shard: shard.labels(piece.part, [*_COLUMNS, *columns]))
-        return [row for row in rows if self.accepts(row)]
+        with self._open(piece) as shard:
+            return [row for row in shard.labels(piece.part, [*_COLUMNS, *columns]) if self.accepts(row)]
 
     def windows(self, piece: Piece, numbers: Sequence[int]) -> list[Row]:
         """Whole rows, by their rising numbers among the piece's usable ones."""
-
-        def read(shard: ParquetShard | SharShard) -> list[Row]:
+        with self._open(piece) as shard:
             usable = [place for place, row in enumerate(shard.labels(piece.part, _COLUMNS)) if self.accepts(row)]
             return shard.windows(piece.part, [usable[number] for number in numbers])
-
-        return self._reading(piece, read)
 
 
 def survey(corpora: Sequence[Corpus], split: str, wanted: RowFilter, barred: Sequence[Task] = ()) -> Survey:

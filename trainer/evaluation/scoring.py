@@ -9,8 +9,8 @@ import numpy as np
 
 from owsmith.schemas.corpus import Row
 from owsmith.schemas.transcript import Segment
-from owsmith.schemas.units import Seconds
-from owsmith.trainer.data.clips import FULL_SCALE, read_clip
+from owsmith.schemas.units import FULL_SCALE, Seconds
+from owsmith.trainer.data.clips import read_clip
 from owsmith.trainer.data.survey import Task
 from owsmith.trainer.evaluation import metrics
 from owsmith.trainer.evaluation.conditions import RareWords, with_noise
