@@ -16,7 +16,7 @@ from owsmith.schemas.training import MODEL_FOLDER, RUN_FILE, checkpoints_of
 ESPNET_INDEX = "meta.yaml"
 # Other weight formats are pickles, which can run code. ESPnet has no other, so its tensors are read without that.
 _FILES = ["*.json", "*.safetensors"]
-_OTHER_FILES = ["*.model", ESPNET_INDEX]
+_OTHER_FILES = ["*.model", "chat_template.jinja", ESPNET_INDEX]
 _SECOND_COPIES = "*.fp32*"
 _NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 

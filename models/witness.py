@@ -11,7 +11,7 @@ from owsmith.models.networks.cache import KeysAndValues
 from owsmith.models.networks.whisper import Whisper
 from owsmith.models.precision import Compute
 from owsmith.schemas.errors import UserError
-from owsmith.schemas.units import SAMPLE_RATE, WINDOW_SAMPLES, Seconds
+from owsmith.schemas.units import SAMPLE_RATE, WINDOW_SAMPLES, WINDOW_SECONDS, Seconds
 
 
 @dataclass(frozen=True)
@@ -32,8 +32,8 @@ class Witness:
         self._language_rows = self._network.decoder.embedding.weight[list(self._vocabulary.languages.values())]
         self._silence = self.hear(np.zeros(4 * SAMPLE_RATE, np.float32))
 
-    def knows(self, language: str) -> bool:
-        return language in self._vocabulary.languages
+    def knows(self, language: str, target: str | None = None) -> bool:
+        return language in self._vocabulary.languages and target in (None, *self._vocabulary.translations)
 
     def _decode(self, tokens: list[int], memories: list[KeysAndValues]) -> Tensor:
         return self._network.decoder(torch.tensor([tokens], device=self._compute.device), memories)[0]
@@ -54,10 +54,21 @@ class Witness:
         return Hearing(memories, dict(zip(self._vocabulary.languages, probabilities, strict=True)))
 
     @torch.inference_mode()
-    def token_scores(self, hearing: Hearing, text: str, language: str) -> tuple[np.ndarray, np.ndarray]:
-        """Each token's log-probability given the clip, and given silence. The last is that of stopping there."""
+    def no_speech(self, audio: np.ndarray) -> float:
+        """The probability that nothing is said in a clip. Whisper learnt that of whole windows."""
+        state = self._decode([self._vocabulary.start], self.hear(audio, WINDOW_SECONDS).memories)
+        return float(self._network.decoder.output(state).float().softmax(-1)[0, self._vocabulary.no_speech])
+
+    @torch.inference_mode()
+    def token_scores(
+        self, hearing: Hearing, text: str, language: str, target: str | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each token's log-probability given the clip, and given silence. The last is that of stopping there.
+
+        With a `target`, the text is taken for a translation into it.
+        """
         vocabulary = self._vocabulary
-        prompt = [vocabulary.start, *vocabulary.opening(language), vocabulary.no_times]
+        prompt = [vocabulary.start, *vocabulary.opening(language, target), vocabulary.no_times]
         tokens = vocabulary.encode(text)[: self._network.config.text_positions - len(prompt)]
         heard = (hearing, self._silence)
         states = torch.stack([self._decode(prompt + tokens, each.memories)[len(prompt) - 1 :] for each in heard])

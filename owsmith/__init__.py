@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from owsmith.models.model import Model as Model
     from owsmith.models.model import create_model as create_model
     from owsmith.models.networks.presets import PRESETS as PRESETS
+    from owsmith.pipeline.audit.run import audit as audit
     from owsmith.pipeline.build import build as build
     from owsmith.pipeline.captions.read import read_captions as read_captions
     from owsmith.pipeline.crawl.session import open_crawl as open_crawl
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
     from owsmith.pipeline.crawl.transforms import crawl as crawl
     from owsmith.pipeline.export.transforms import WriteCorpus as WriteCorpus
     from owsmith.pipeline.measure.transforms import Measure as Measure
+    from owsmith.pipeline.repair.transforms import Relabel as Relabel
+    from owsmith.pipeline.repair.transforms import RestoreStyle as RestoreStyle
     from owsmith.pipeline.runner import open_pipeline as open_pipeline
     from owsmith.pipeline.select.transforms import AssignSplits as AssignSplits
     from owsmith.pipeline.select.transforms import Deduplicate as Deduplicate
@@ -51,6 +54,7 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "build": "pipeline.build",
+    "audit": "pipeline.audit.run",
     "demo": "walkthrough",
     "read_captions": "pipeline.captions.read",
     "clean_text": "pipeline.text.clean",
@@ -59,6 +63,8 @@ _HOMES = {
     "ListRecordings": "pipeline.sources.transforms",
     "Measure": "pipeline.measure.transforms",
     "FilterLines": "pipeline.select.transforms",
+    "Relabel": "pipeline.repair.transforms",
+    "RestoreStyle": "pipeline.repair.transforms",
     "ExcludeTestSets": "pipeline.select.transforms",
     "Deduplicate": "pipeline.select.transforms",
     "AssignSplits": "pipeline.select.transforms",

@@ -24,6 +24,8 @@ MAX_HOURS = 24
 _FORMATS = "aac,ac3,aiff,amr,asf,au,avi,caf,eac3,flac,flv,matroska,mov,mp3,mpeg,mpegts,nistsphere,ogg,w64,wav"
 _GUESSED_LENGTH = {"aac", "ac3", "eac3", "amr", "mp3", "mpeg", "mpegts"}  # FFmpeg works it out from the bit rate
 _MAX_JITTER: Seconds = 0.25  # a larger jump in the time stamps is missing audio
+_MUTED_AT_ONCE = 2**20
+_CODECS = {"flac": ("FLAC", "PCM_16"), "opus": ("OGG", "OPUS"), "mp3": ("MP3", "MPEG_LAYER_III")}
 
 
 class Header(NamedTuple):
@@ -54,6 +56,12 @@ class Audio:
         self.damaged += damaged
         self.length = max(self.length, last // 2)
         return Span(start, last // 2 / SAMPLE_RATE)
+
+    def mute(self, span: Span) -> None:
+        first, last = (min(round(time * SAMPLE_RATE), self.length) for time in span)
+        self._spool.seek(2 * first)
+        for start in range(first, last, _MUTED_AT_ONCE):
+            self._spool.write(bytes(2 * min(last - start, _MUTED_AT_ONCE)))
 
     def pcm(self, first: int, last: int) -> np.ndarray:
         """The 16-bit samples that exist between two sample numbers."""
@@ -164,8 +172,7 @@ def decode(path: str) -> Iterator[Audio]:
 
 
 def encode(pcm: np.ndarray, codec: str) -> bytes:
-    """`flac` or `opus`."""
     file = io.BytesIO()
-    container, subtype = {"flac": ("FLAC", "PCM_16"), "opus": ("OGG", "OPUS")}[codec]
+    container, subtype = _CODECS[codec]
     soundfile.write(file, pcm, SAMPLE_RATE, format=container, subtype=subtype)
     return file.getvalue()

@@ -3,6 +3,8 @@
 import importlib.util
 import sys
 from collections.abc import Sequence
+from functools import reduce
+from operator import or_
 
 import apache_beam as beam
 
@@ -11,11 +13,12 @@ from owsmith.pipeline.corpora.layouts import find_inputs
 from owsmith.pipeline.corpora.source import Source
 from owsmith.pipeline.export.transforms import WriteCorpus
 from owsmith.pipeline.measure.transforms import Measure
+from owsmith.pipeline.repair.transforms import Relabel, RestoreStyle
 from owsmith.pipeline.runner import CLUSTER_RUNNERS, open_pipeline
 from owsmith.pipeline.select.transforms import AssignSplits, Deduplicate, ExcludeTestSets, FilterLines
 from owsmith.pipeline.sources.transforms import ListRecordings
 from owsmith.pipeline.takedown.erase import without_taken_down
-from owsmith.pipeline.takedown.register import inherit_takedowns, list_in
+from owsmith.pipeline.takedown.register import StoredList, inherit_takedowns, list_in
 from owsmith.pipeline.workers import default_workers
 from owsmith.schemas import storage
 from owsmith.schemas.corpus import Manifest
@@ -24,15 +27,18 @@ from owsmith.schemas.reading import read_manifest
 from owsmith.schemas.recipe import Recipe, load_recipe
 
 
-def _check(inputs: list[str], out: str, recipe: Recipe, runner: str, workers: int | None) -> None:
+def check_run(runner: str, workers: int | None) -> None:
     if runner != "local" and runner not in CLUSTER_RUNNERS:
         raise UserError(f"There is no runner {runner}: use local, {', '.join(CLUSTER_RUNNERS)}.")
     if workers is not None and workers < 1:
-        raise UserError(f"A build cannot run on {workers} workers: give --workers 1 or more.")
+        raise UserError(f"A job cannot run on {workers} workers: give --workers 1 or more.")
+
+
+def check_inputs(inputs: list[str], out: str, recipe: Recipe) -> None:
     if recipe.measure.method == "ctc-segmentation" and not importlib.util.find_spec("ctc_segmentation"):
         raise UserError("This recipe needs the ctc-segmentation library: install owsmith with its `owsm-v4` extra.")
     if not inputs:
-        raise UserError("A build needs an input: name a folder of media files.")
+        raise UserError("There is no input: name a folder of media files.")
     for path in inputs:
         if not storage.exists(path):
             raise UserError(f"The input {path} does not exist: check the path.")
@@ -43,6 +49,34 @@ def _check(inputs: list[str], out: str, recipe: Recipe, runner: str, workers: in
                 f"The input {path} holds no audio or video: name media, a corpus's own folder, "
                 f"or a manifest with fields such as `path` and `text`."
             )
+
+
+def fetch_models(recipe: Recipe, evidence: str, runner: str, progress: bool) -> None:
+    """A first build is sure to need them, so a failure can come at once."""
+    if runner == "local" and not storage.exists(evidence):
+        for name in filter(None, (*recipe.measure.models, recipe.relabel.model, recipe.restore.model)):
+            hub.fetch(name, progress=progress and sys.stderr.isatty())
+
+
+class Select(beam.PTransform):
+    """All that lies between listing and writing: from each `Recording` to its `Selection`."""
+
+    def __init__(self, recipe: Recipe, evidence: str, exclusion: ExcludeTestSets, takedowns: StoredList | None) -> None:
+        self._takedowns = takedowns
+        self._steps = [
+            Measure(recipe, evidence),
+            FilterLines(recipe),
+            Relabel(recipe, evidence),
+            exclusion,
+            Deduplicate(recipe),
+            AssignSplits(recipe),
+            RestoreStyle(recipe, evidence),
+        ]
+
+    def expand(self, recordings: beam.PCollection) -> beam.PCollection:
+        if self._takedowns:  # writing would drop them too, but only after measuring
+            recordings |= beam.Map(without_taken_down, self._takedowns)
+        return reduce(or_, self._steps, recordings)
 
 
 def build(
@@ -68,21 +102,17 @@ def build(
     Raises `UserError` for a mistake in the call or the set-up. A bad recording only goes to the ledger.
     """
     settings, paths = load_recipe(recipe), storage.all_absolute(inputs)
-    _check(paths, storage.absolute(out), settings, runner, workers)
+    check_run(runner, workers)
+    check_inputs(paths, storage.absolute(out), settings)
     exclusion = ExcludeTestSets(settings, storage.all_absolute(exclude))
     write = WriteCorpus(settings, out, formats.split(",") if isinstance(formats, str) else formats)
     evidence = storage.absolute(evidence or storage.join(write.folder.path, "evidence"))
-    if runner == "local" and not storage.exists(evidence):
-        for name in settings.measure.models:  # a first build is sure to need them, so a failure can come at once
-            hub.fetch(name, progress=progress and sys.stderr.isatty())
+    fetch_models(settings, evidence, runner, progress)
     inherit_takedowns(write.folder.path, paths)
-    measure = Measure(settings, evidence)
+    select = Select(settings, evidence, exclusion, list_in(write.folder.path))
     workers = workers or default_workers(may_use_gpu=settings.measure.device != "cpu")
     with open_pipeline(runner, workers, beam_options, progress) as pipeline:
-        recordings = pipeline | ListRecordings(paths, settings, license, allow_pipes)
-        if takedowns := list_in(write.folder.path):  # writing would drop them too, but only after measuring
-            recordings |= beam.Map(without_taken_down, takedowns)
-        selections = recordings | measure | FilterLines(settings) | exclusion
-        _ = selections | Deduplicate(settings) | AssignSplits(settings) | write
+        _ = pipeline | ListRecordings(paths, settings, license, allow_pipes) | select | write
     write.folder.clear_work()
+    write.folder.note_inputs(paths)
     return read_manifest(out)

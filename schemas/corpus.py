@@ -16,6 +16,14 @@ FORMATS = ("parquet", "shar", "espnet", "nemo")
 TAKEDOWNS = "takedowns.parquet"  # in a corpus or a crawl
 
 _TIMED_TEXT = pa.list_(pa.struct([("start", pa.float64()), ("end", pa.float64()), ("text", pa.string())]))
+_SPANS = pa.list_(pa.struct([("start", pa.float64()), ("end", pa.float64())]))
+# The values of `[filter]` at which the ledger's `passing` is given. Part of the format.
+THRESHOLDS = {
+    "min_score": (0.0, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99),
+    "char_error_margin": (0.0, 0.05, 0.1, 0.2, 0.3, 0.5),
+    "min_witness_gain": (-1.0, 0.0, 0.3, 1.0, 2.0, 3.0),
+    "max_witness_dispute": (0.5, 1.0, 1.5, 2.3, 3.5, 5.0),
+}
 # Without this note, Hugging Face's `datasets` takes the audio column for a plain struct.
 _AUDIO_FEATURE = {"info": {"features": {"audio": {"_type": "Audio", "sampling_rate": SAMPLE_RATE}}}}
 
@@ -38,6 +46,8 @@ WINDOW_SCHEMA = pa.schema(
         ("license", pa.string()),
         ("author", pa.string()),
         ("source_url", pa.string()),
+        ("machine_made", pa.bool_()),
+        ("repairs", pa.list_(pa.string())),
         ("audio", pa.struct([("bytes", pa.binary()), ("path", pa.string())])),
     ],
     metadata={"huggingface": json.dumps(_AUDIO_FEATURE)},
@@ -64,6 +74,11 @@ RECORDING_SCHEMA = pa.schema(
         ("one_case", pa.bool_()),
         ("no_punctuation", pa.bool_()),
         ("repeats", pa.bool_()),
+        ("machine_made", pa.bool_()),
+        ("source_split", pa.string()),
+        ("uncaptioned", _TIMED_TEXT),
+        ("silences", _SPANS),
+        ("passing", pa.struct([(name, pa.list_(pa.float32())) for name in THRESHOLDS])),
     ]
 )
 
@@ -88,6 +103,12 @@ LINE_SCHEMA = pa.schema(
         ("reason", pa.string()),
         ("duplicate_of", pa.string()),
         ("window_id", pa.string()),
+        ("utterance_id", pa.string()),
+        ("witness_dispute", pa.float64()),
+        ("borderline", pa.bool_()),
+        ("label_source", pa.string()),
+        ("target_language", pa.string()),
+        ("duplicate_split", pa.string()),
     ]
 )
 

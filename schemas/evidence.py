@@ -1,6 +1,6 @@
 """What measuring a recording finds. A stored format: see `EVIDENCE_VERSION`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from owsmith.schemas.languages import UNDETERMINED
@@ -8,7 +8,8 @@ from owsmith.schemas.records import Span
 from owsmith.schemas.units import Seconds
 
 # Part of every evidence key. Raise it when stored records would be misread, or measuring gives other results.
-EVIDENCE_VERSION = 2
+EVIDENCE_VERSION = 3
+OVERHEARD: Seconds = 15.0  # of each stretch of uncaptioned speech
 
 
 class Word(NamedTuple):
@@ -66,6 +67,9 @@ class Line:
     heard: Guess | None = None
     testimony: Testimony | None = None
     taken_down: bool = False  # its words have been erased
+    utterance: str = ""  # the source's id for it
+    by_model: bool = False  # written by the relabelling model; such lines come after all of the track's
+    restored: bool = False  # `text` has a language model's case and punctuation
 
 
 @dataclass(frozen=True)
@@ -91,6 +95,14 @@ class Rendering(NamedTuple):
     first: int
     end: int
     text: str
+    from_track: bool = False  # and not from a manifest
+
+
+class Silence(NamedTuple):
+    """A stretch in which no model hears a voice, and no line claims one."""
+
+    span: Span
+    probability: float  # Whisper's, that nothing is said
 
 
 @dataclass(frozen=True)
@@ -108,9 +120,37 @@ class Evidence:
     signs: MachineSigns = MachineSigns()
     gaps: tuple[Gap, ...] = ()
     renderings: tuple[Rendering, ...] = ()
+    overheard: tuple[str, ...] = ()  # what the aligner heard at the start of each of `uncaptioned`
+    silences: tuple[Silence, ...] = ()
+    subtitled: str = ""  # the lines' language, where they translate the speech and are timed by their cues
+    unlabelled: tuple[Span, ...] = ()  # what `uncaptioned` is to the track's lines, this is to the model's
     recording_id: str = ""  # these two let a takedown find evidence that no corpus uses any more
     channel_id: str = ""
     version: int = EVIDENCE_VERSION
+
+    @property
+    def machine_made(self) -> bool:
+        return self.automatic or self.signs != MachineSigns()
+
+    def is_translation(self, line: Line) -> bool:
+        return bool(self.subtitled) and not line.by_model
+
+    def language_of_text(self, line: Line) -> str:
+        return self.subtitled if self.is_translation(line) else line.language
+
+    def label_source(self, line: Line | None = None) -> str:
+        by_model = line.by_model if line else not self.track
+        return "model" if by_model else "automatic" if self.automatic else "uploaded"
+
+    @property
+    def layers(self) -> list[tuple[int, "Evidence"]]:
+        """The track's lines and the model's, if it wrote any: each as evidence of its own, after its first index."""
+        if not (self.lines and self.lines[-1].by_model):
+            return [(0, self)]
+        first = next(index for index, line in enumerate(self.lines) if line.by_model)
+        languages = (self.lines[first].language,) * 4
+        written = Evidence(self.duration, "", False, *languages, self.lines[first:], self.unlabelled, self.damaged)
+        return [(0, replace(self, lines=self.lines[:first])), (first, replace(written, gaps=self.gaps))]
 
     @property
     def breaks(self) -> list[Seconds]:

@@ -19,6 +19,8 @@ class Reason(StrEnum):
     TOO_MUCH_TEXT = "too_much_text"
     TOO_LARGE = "too_large"
     AUTOMATIC_CAPTIONS = "automatic_captions"
+    MACHINE_CAPTIONS = "machine_captions"
+    DROPPED_SOURCE = "dropped_source"
     PIPE_REFUSED = "pipe_refused"
     TAKEN_DOWN = "taken_down"
     FAILED = "failed"
@@ -33,6 +35,7 @@ class Reason(StrEnum):
     UNVERIFIABLE = "unverifiable"
     NO_CLEAN_CUT = "no_clean_cut"
     LOW_SCORE = "low_score"
+    PROXY_ERROR = "proxy_error"
     TOO_LONG = "too_long"
     TOO_SHORT = "too_short"
     DUPLICATE = "duplicate"
@@ -46,3 +49,30 @@ class Reason(StrEnum):
 
 
 KEPT = "kept"
+
+# A line with one of these is not what was said.
+MISLABELLED = (Reason.MISMATCH, Reason.NOT_SPOKEN, Reason.WRONG_LANGUAGE, Reason.PAST_END)
+# These say nothing of whether a line is right. Any other reason is given only to a line that passed.
+UNJUDGED = (
+    Reason.NO_WORDS,
+    Reason.UNVERIFIABLE,
+    Reason.TOO_LONG,
+    Reason.CORRUPT_AUDIO,
+    Reason.UNWANTED_LANGUAGE,
+    Reason.AUTOMATIC_CAPTIONS,
+    Reason.MACHINE_CAPTIONS,
+    Reason.TAKEN_DOWN,
+)
+# A recording with one of these lacks nothing but text.
+TEXTLESS = (Reason.NO_CAPTIONS, Reason.EMPTY_CAPTIONS, Reason.MALFORMED_CAPTIONS, Reason.TOO_MUCH_TEXT)
+
+
+class Repair(StrEnum):
+    """What was done to a window's label, beyond cleaning and aligning it."""
+
+    LANGUAGE_CORRECTED = "language_corrected"
+    MATCHED_TRACK = "matched_track"
+    CAPTION_TIMED = "caption_timed"
+    RELABELLED = "relabelled"
+    RESTORED = "restored"
+    SAMPLED_SILENCE = "sampled_silence"

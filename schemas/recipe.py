@@ -11,7 +11,7 @@ from pydantic import Field
 from owsmith.schemas.errors import UserError
 from owsmith.schemas.tables import Language, License, Share, Table, checked, read_recipe
 
-BUILT_IN = ("default", "owsm-v4")
+BUILT_IN = ("default", "owsm-v4", "owsm-v3.2", "whisper")
 
 
 class InputSettings(Table):
@@ -36,12 +36,47 @@ class MeasureSettings(Table):
 class FilterSettings(Table):
     languages: tuple[Language, ...]
     automatic_captions: bool
+    machine_captions: bool
     char_error_scale: float = Field(ge=0)
     char_error_margin: float = Field(ge=0)
     min_witness_gain: float
     max_witness_dispute: float = Field(ge=0)
     min_score: Share
     score_quantile: Share
+
+
+class SourceSettings(Table):
+    drop: tuple[str, ...]
+    max_error: Share
+    worst_share: Share
+    worst_shares: dict[str, Share]
+
+    @property
+    def are_filtered(self) -> bool:
+        return self.max_error < 1 or bool(self.drop or self.worst_share or self.worst_shares)
+
+
+class TranslationSettings(Table):
+    tracks: bool
+    caption_times: bool
+    targets: tuple[Language, ...]
+
+    def wants(self, target: str) -> bool:
+        return not self.targets or target in self.targets
+
+
+class NoSpeechSettings(Table):
+    share: Share
+
+
+class RelabelSettings(Table):
+    model: str
+    max_char_error: Share
+
+
+class RestoreSettings(Table):
+    model: str
+    prompt: str = Field(pattern=r"\{text\}")
 
 
 class DedupSettings(Table):
@@ -70,6 +105,11 @@ class Recipe(Table):
     input: InputSettings
     measure: MeasureSettings
     filter: FilterSettings
+    sources: SourceSettings
+    translations: TranslationSettings
+    nospeech: NoSpeechSettings
+    relabel: RelabelSettings
+    restore: RestoreSettings
     dedup: DedupSettings
     splits: SplitSettings
     pack: PackSettings

@@ -1,6 +1,6 @@
 """What a build reads: recordings and their caption tracks."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from owsmith.schemas.languages import UNDETERMINED
@@ -24,6 +24,7 @@ class Cue:
 
     text: str
     span: Span | None = None
+    utterance: str = field(default="", compare=False)  # its id, where a manifest gives it
 
 
 @dataclass(frozen=True)

@@ -92,4 +92,4 @@ def measured(folder, name, lines, channel=None, **fields):
 
 
 def selected(folder, name, lines, **fields):
-    return judge(measured(folder, name, lines, **fields), load_recipe().filter)
+    return judge(measured(folder, name, lines, **fields), load_recipe())

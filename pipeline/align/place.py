@@ -1,5 +1,6 @@
 """Place a track's lines in a recording, and say how well the acoustic model agrees with each."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from owsmith.pipeline.align.emissions import Emissions, Greedy
 from owsmith.pipeline.align.lattice import Costs, LetterFrames, align_lines
 from owsmith.pipeline.align.script import Script, fit_script
 from owsmith.pipeline.text.lines import CaptionLine
-from owsmith.schemas.evidence import Line, Placement, Word
+from owsmith.schemas.evidence import OVERHEARD, Line, Placement, Word
 from owsmith.schemas.records import Span
 from owsmith.schemas.units import SAMPLE_RATE, WINDOW_SECONDS, Seconds
 
@@ -34,6 +35,7 @@ _SLOW_LETTERS = 8  # a second
 class Alignment(NamedTuple):
     lines: list[Line]
     uncaptioned: list[Span]
+    overheard: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,9 @@ class _Aligner:
     def heard(self, span: Span) -> str:
         return self.alphabet.decode(self.greedy.letters_between(*self._frames(span)))
 
+    def transcript(self, span: Span) -> str:
+        return self.greedy.text_between(*self._frames(span), self.symbols)
+
     def _frames(self, span: Span) -> tuple[int, int]:
         return round(span.start / self.frame), round(span.end / self.frame)
 
@@ -86,7 +91,7 @@ class _Aligner:
         return Placement(
             span=span,
             words=tuple(words),
-            transcript=self.greedy.text_between(*self._frames(span), self.symbols),
+            transcript=self.transcript(span),
             char_error=round(len(edits) / len(script.letters), 4),
             worst_stretch=int(np.convolve(np.bincount(edits, minlength=1), np.ones(_STRETCH_LETTERS)).max()),
             letters=len(script.letters),
@@ -157,4 +162,5 @@ def place_lines(
             for index, (line, script) in enumerate(zip(lines, scripts, strict=True))
         ],
         [Span(round(start, 3), round(end, 3)) for start, end in uncaptioned],
+        [aligner.transcript(Span(start, min(end, start + OVERHEARD))) for start, end in uncaptioned],
     )

@@ -3,7 +3,7 @@
 import math
 import posixpath
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from xml.etree.ElementTree import ParseError
 
@@ -64,7 +64,7 @@ def _in_order(cues: list[Cue]) -> list[Cue]:
         sound = cue.span and math.isfinite(cue.span.start) and math.isfinite(cue.span.end)
         span = Span(cue.span.start, max(cue.span)) if cue.span and sound else None
         start = span.start if span else start
-        keyed.append((start, Cue(cue.text, span)))
+        keyed.append((start, replace(cue, span=span)))
     ordered = [cue for _, cue in sorted(keyed, key=lambda pair: pair[0])]
     # Styled tracks draw one line several times over, in layers.
     return ordered[:1] + [cue for before, cue in pairwise(ordered) if cue != before or not cue.span]
@@ -73,7 +73,7 @@ def _in_order(cues: list[Cue]) -> list[Cue]:
 def _end_at_next(cues: list[Cue]) -> list[Cue]:
     """A recogniser's line stays on screen under the next one, long after it was spoken."""
     return [
-        Cue(cue.text, Span(cue.span.start, min(cue.span.end, after.span.start))) if cue.span and after.span else cue
+        replace(cue, span=Span(cue.span.start, min(cue.span.end, after.span.start))) if cue.span and after.span else cue
         for cue, after in pairwise(cues)
     ] + cues[-1:]
 

@@ -39,9 +39,9 @@ def describe_listed(recording: Recording, permitted: tuple[str, ...], own_licens
         recording = replace(recording, license=own_license)
     elif recording.license != own_license:
         faults = license_faults(recording, permitted)
-    translations = [translation for part in recording.parts for translation in part.translations]
-    if not any(part.cues for part in recording.parts) and not any(each.transcript for each in translations):
-        lack = "a translation but no transcript" if translations else "no text"
-        faults.append(Fault(Reason.NO_CAPTIONS, f"the manifest gives it {lack}"))
+    if not any(
+        part.cues or any(each.cues or each.transcript for each in part.translations) for part in recording.parts
+    ):
+        faults.append(Fault(Reason.NO_CAPTIONS, "the manifest gives it no text"))
     duration = sum(map(_duration, recording.parts))
     return replace(recording, stamp=stamp_of(recording), duration=duration, fault=next(iter(faults), None))

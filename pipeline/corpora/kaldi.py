@@ -68,7 +68,7 @@ def _utterance(source: Source, tables: dict[str, Lookup], key: str, segment: str
     speaker = tables["utt2spk"].get(key)
     series = None if span else series_of(identifier)
     return source.utterance(
-        identifier, part, series, language=to_iso639_3(language), channel_id=speaker != key and speaker
+        identifier, part, series, key, language=to_iso639_3(language), channel_id=speaker != key and speaker
     )
 
 

@@ -60,12 +60,13 @@ def utterance_of(source: Source, row: Row, audio: Location, identifier: str, spa
         identifier,
         replace(part, cues=tuple(cue for cue in part.cues if cue.text)),
         series,
+        text_in(row, "id") if span else "",
         language=language,
         channel_id=text_in(row, "channel_id", "speaker_id", "client_id", "speaker"),
         license=license and normalise_license(license),
         author=text_in(row, "author"),
         source_url=text_in(row, "source_url"),
-        automatic=row.get("label_source") == "automatic",
+        automatic=row.get("label_source") in ("automatic", "model"),
     )
 
 

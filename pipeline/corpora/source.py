@@ -56,11 +56,11 @@ def stem_of(path: str) -> str:
     return posixpath.splitext(posixpath.basename(path.replace("\\", "/")))[0]
 
 
-def _storable(part: Part) -> Part:
+def _storable(part: Part, utterance: str) -> Part:
     """JSON can spell halves of characters, which no file of ours can hold."""
 
     def cues(given: tuple[Cue, ...]) -> tuple[Cue, ...]:
-        return tuple(Cue(printable(cue.text), cue.span) for cue in given)
+        return tuple(Cue(printable(cue.text), cue.span, printable(cue.utterance or utterance)) for cue in given)
 
     translations = (
         Translation(each.language, cues(each.cues), printable(each.transcript)) for each in part.translations
@@ -133,9 +133,14 @@ class Source:
         if not (is_absolute or mark):
             yield storage.absolute(folder or ".")
 
-    def utterance(self, identifier: str, part: Part, series: Series | None = None, **facts: Any) -> Utterance:
-        """`facts` are fields of `Recording`; those that are None or empty keep their defaults."""
-        location, part = part.audio, _storable(part)
+    def utterance(
+        self, identifier: str, part: Part, series: Series | None = None, segment: str = "", **facts: Any
+    ) -> Utterance:
+        """`facts` are fields of `Recording`; those that are None or empty keep their defaults.
+
+        `segment` is the utterance's own id, where `identifier` is that of a longer recording.
+        """
+        location, part = part.audio, _storable(part, segment or identifier)
         name = self.name if location.kind == "command" else self.within(location.path)
         known: Row = {
             key: printable(value) if isinstance(value, str) else value for key, value in facts.items() if value

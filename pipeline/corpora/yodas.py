@@ -31,7 +31,7 @@ def _utterance(
         "author": "YODAS",
         "source_url": f"https://huggingface.co/datasets/espnet/{dataset}",
     }
-    facts = {"language": language, "automatic": automatic or bool(subset and subset["kind"] == "1")}
+    facts: Row = {"language": language, "automatic": automatic or bool(subset and subset["kind"] == "1")}
     part = Part(Location(source.path, "tar", key), tuple(cues), duration=duration)
     return source.utterance(key, part, series_of(key), **facts, **credit if language != UNDETERMINED else {})
 
@@ -50,7 +50,7 @@ def _version_1(source: Source, path: str) -> Iterator[Utterance]:
 def _version_2(source: Source, path: str, durations: dict[str, str]) -> Iterator[Utterance]:
     def read(video: Row) -> list[Utterance]:
         key, texts = video["audio_id"], video["text"]
-        cues = [Cue(str(texts[name] or ""), _span(name)) for name in sorted(texts)]
+        cues = [Cue(str(texts[name] or ""), _span(name), name) for name in sorted(texts)]
         duration = seconds(durations.pop(key, None) or max((cue.span.end for cue in cues if cue.span), default=0))
         return [_utterance(source, "yodas2", key, cues, duration)]
 

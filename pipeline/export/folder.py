@@ -16,10 +16,11 @@ from owsmith.schemas.errors import UserError
 from owsmith.schemas.reading import MARK, UnfinishedCorpus, read_index, read_manifest
 
 _DESKTOP_LITTER = {".DS_Store", "Thumbs.db", "desktop.ini", "lost+found"}
+_INPUTS = f"{MARK}/inputs.json"
 _TEXTS = ("README.md", "recipe.toml")
 _OUR_NAMES = re.compile(
     r"(data/\w+/\w+|ledger/\w+)/part-\d+\.parquet|shar/\w+\.\w+\.\w+\.\d+\.(tar|jsonl\.gz)"
-    r"|audio/\w+/\w+/part-\d+\.jsonl|espnet/\w+/\w[\w.]*|nemo/\w+(\.st)?\.jsonl|attribution\.csv|README\.md|recipe\.toml"
+    r"|audio/\w+/\w+/part-\d+\.jsonl|espnet/\w+/\w[\w.]*|nemo/\w+(\.st|\.nospeech)?\.jsonl|attribution\.csv|README\.md|recipe\.toml"
 )
 
 
@@ -76,6 +77,25 @@ class CorpusFolder:
             return
         refuse_unless_empty(self.path)
         self._own(set())
+
+    def note_inputs(self, inputs: list[str]) -> None:
+        """So that an audit can play what was dropped. Relative, so that they say little of the machine."""
+        is_local = ["://" not in path + self.path for path in inputs]
+        paths = [
+            posixpath.relpath(path, self.path) if local else path for path, local in zip(inputs, is_local, strict=True)
+        ]
+        storage.write_bytes(self._at(_INPUTS), json.dumps(paths).encode())
+
+    def noted_inputs(self) -> list[str]:
+        """Those that are still there, and on the corpus's own file system."""
+        try:
+            paths = [str(path) for path in json.loads(storage.read_bytes(self._at(_INPUTS)))]
+        except (FileNotFoundError, ValueError, TypeError):
+            return []
+        if "://" in self.path:
+            return [path for path in paths if path.startswith(self.path.partition("//")[0]) and storage.exists(path)]
+        local = (storage.absolute(self._at(path)) for path in paths if "://" not in path)
+        return list(filter(storage.exists, local))
 
     def clear_work(self) -> None:
         storage.remove_tree(self.work)

@@ -4,6 +4,7 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
+from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -13,14 +14,15 @@ import xxhash
 from owsmith.pipeline.export.attribution import credit_line
 from owsmith.pipeline.export.files import write_parquet
 from owsmith.pipeline.export.manifest import Totals
-from owsmith.pipeline.export.windows import label_source, window_id
-from owsmith.pipeline.select.pack import Window, pack
+from owsmith.pipeline.export.rows import spoken_window_id
+from owsmith.pipeline.select.pack import Window, pack, sample_silences
 from owsmith.pipeline.select.selection import Selection
+from owsmith.pipeline.select.sweep import sweep
 from owsmith.schemas import storage
 from owsmith.schemas.corpus import LINE_SCHEMA, RECORDING_SCHEMA, CorpusFile, Row
 from owsmith.schemas.evidence import Evidence
-from owsmith.schemas.reasons import KEPT, Reason
-from owsmith.schemas.recipe import PackSettings
+from owsmith.schemas.reasons import KEPT, MISLABELLED, Reason
+from owsmith.schemas.recipe import Recipe
 from owsmith.schemas.records import Fault, Recording, Span
 from owsmith.schemas.units import Seconds
 
@@ -33,6 +35,7 @@ _BLAMES_SPEECH = (
     Reason.UNVERIFIABLE,
     Reason.UNWANTED_LANGUAGE,
     Reason.AUTOMATIC_CAPTIONS,
+    Reason.MACHINE_CAPTIONS,
 )
 
 
@@ -40,7 +43,7 @@ def _uncaptioned(selection: Selection, evidence: Evidence) -> Iterator[tuple[Spa
     """Speech in the place of a line that could not be found there shares that line's reason."""
     ends: list[Seconds] = []
     skipped = {}
-    for line, reason in zip(evidence.lines, selection.reasons, strict=True):
+    for line, reason in zip(evidence.lines, selection.reasons, strict=False):
         if line.placement:
             ends.append(line.placement.span.end)
         elif reason in _BLAMES_SPEECH:
@@ -49,16 +52,21 @@ def _uncaptioned(selection: Selection, evidence: Evidence) -> Iterator[tuple[Spa
         yield span, skipped.get(bisect_right(ends, sum(span) / 2)) or Reason.UNCAPTIONED_SPEECH
 
 
-def account(selection: Selection, evidence: Evidence, windows: list[Window]) -> Counter[str]:
+def account(selection: Selection, evidence: Evidence, kept: Iterable[Span]) -> Counter[str]:
     """Milliseconds by reason. Each layer paints over the last, so every one has exactly one."""
-    lines = zip(evidence.lines, selection.reasons, strict=True)
+    # Speech that a model failed to relabel keeps the reason for which its caption went.
+    lines = [
+        pair
+        for pair in zip(evidence.lines, selection.reasons, strict=True)
+        if not (pair[0].by_model and pair[1] in MISLABELLED)
+    ]
     layers: list[tuple[Span, str]] = [
         (Span(0.0, evidence.duration), Reason.NO_SPEECH),
-        *_uncaptioned(selection, evidence),
+        *_uncaptioned(selection, evidence.layers[0][1]),
         *((line.placement.span, reason) for line, reason in lines if line.placement and reason),
         *((span, Reason.CORRUPT_AUDIO) for span in evidence.damaged),
         *((gap.span, _ABSENT) for gap in evidence.gaps),
-        *((window.span, KEPT) for window in windows),
+        *((span, KEPT) for span in kept),
     ]
     spans = np.rint(1000 * np.array([span for span, _ in layers]).clip(0, evidence.duration)).astype(int)
     edges = np.unique(spans)
@@ -103,11 +111,11 @@ def outcome_columns(fault: Fault | None, spent: Counter[str]) -> Row:
 
 def _recording_row(recording: Recording, fault: Fault | None, spent: Counter[str]) -> Row:
     row = {"recording_id": recording.id, "channel_id": recording.channel_id, "file": recording.name}
-    return row | {"license": recording.license} | outcome_columns(fault, spent)
+    return row | {"license": recording.license, "source_split": recording.split} | outcome_columns(fault, spent)
 
 
-def _line_rows(selection: Selection, evidence: Evidence, windows: list[Window]) -> Iterator[Row]:
-    homes = {index: window_id(selection.id, window.span) for window in windows for index in window.lines}
+def _line_rows(selection: Selection, evidence: Evidence, windows: list[Window], borderline: set[int]) -> Iterator[Row]:
+    homes = {index: spoken_window_id(selection.id, evidence, window) for window in windows for index in window.lines}
     for index, (line, reason) in enumerate(zip(evidence.lines, selection.reasons, strict=True)):
         row = {
             "recording_id": selection.id,
@@ -123,29 +131,47 @@ def _line_rows(selection: Selection, evidence: Evidence, windows: list[Window]) 
             "reason": reason and str(reason),
             "duplicate_of": selection.duplicate_of.get(index),
             "window_id": homes.get(index),
+            "utterance_id": line.utterance or None,
+            "witness_dispute": line.testimony and line.testimony.dispute,
+            "borderline": index in borderline,
+            "label_source": evidence.label_source(line),
+            "target_language": evidence.subtitled if evidence.is_translation(line) else None,
+            "duplicate_split": selection.rival_splits.get(selection.duplicate_of.get(index, "")),
         }
         if placement := line.placement:
             row |= placement.span._asdict() | {"score": selection.scores[index]}
         if placement and placement.words:
-            words = [word._asdict() for word in placement.words]
-            row |= {"words": words, "heard_text": placement.transcript, "char_error": placement.char_error}
+            row["words"] = [word._asdict() for word in placement.words]
+        if placement and placement.words and not evidence.is_translation(line):
+            row |= {"heard_text": placement.transcript, "char_error": placement.char_error}
         yield row
 
 
-def _entry(selection: Selection, settings: PackSettings) -> tuple[Row, list[Row]]:
+def _entry(selection: Selection, recipe: Recipe) -> tuple[Row, list[Row]]:
     """A recording's row and its lines' rows."""
     recording = selection.measured.recording
     if recording.fault:
         spent = Counter({str(recording.fault.reason): round(1000 * recording.duration)})
         return _recording_row(recording, recording.fault, spent), []
     evidence = selection.measured.evidence()
-    windows, unpacked = pack(evidence, selection.reasons, settings)
+    windows, unpacked = pack(evidence, selection.reasons, recipe.pack)
     selection = selection.dropping(unpacked)
-    spent = account(selection, evidence, windows)
+    silences = [each.span for each in sample_silences(evidence, windows, selection.id, recipe.nospeech.share)]
+    spent = account(selection, evidence, [*(window.span for window in windows), *silences])
+    passing, borderline = sweep(selection, evidence, recipe)
     row = _recording_row(recording, _fault(selection, evidence, spent), spent) | asdict(evidence.signs)
     row |= {name: getattr(evidence, name) for name in RECORDING_SCHEMA.names if name.startswith(("language", "track"))}
-    row |= {"split": selection.split if windows else None, "label_source": label_source(evidence)}
-    return row, list(_line_rows(selection, evidence, windows))
+    row |= {
+        "split": selection.split if windows else None,
+        "label_source": evidence.label_source(),
+        "machine_made": evidence.machine_made,
+        "uncaptioned": [
+            span._asdict() | {"text": text} for span, text in zip_longest(evidence.uncaptioned, evidence.overheard)
+        ],
+        "silences": [span._asdict() for span in silences],
+        "passing": passing,
+    }
+    return row, list(_line_rows(selection, evidence, windows, borderline))
 
 
 def time_spent(row: Row) -> Counter[str]:
@@ -183,12 +209,12 @@ class LedgerPart(NamedTuple):
     credits: str  # the path of its piece of the attribution file
 
 
-def write_ledger(part: tuple[int, Iterable[Selection]], settings: PackSettings, folder: str) -> LedgerPart:
+def write_ledger(part: tuple[int, Iterable[Selection]], recipe: Recipe, folder: str) -> LedgerPart:
     name, totals, credits = f"part-{part[0]:06}", Totals(), []
 
     def entries() -> Iterator[tuple[Row, list[Row]]]:
         for selection in sorted(part[1], key=lambda each: each.id):
-            row, lines = _entry(selection, settings)
+            row, lines = _entry(selection, recipe)
             totals.update(recording_totals(row))
             credits.extend([credit_line(selection.measured.recording)] if row["kept_seconds"] else [])
             yield row, lines

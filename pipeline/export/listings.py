@@ -43,7 +43,8 @@ def _owsm_entry(row: Row, corpus: str) -> tuple[str, dict[str, str]]:
 
 
 def _write_espnet(rows: Iterable[Row], split: str, corpus: str, work: str) -> Iterator[CorpusFile]:
-    with Lookup(_owsm_entry(row, corpus) for row in rows) as entries:
+    # ESPnet's preprocessor needs a language and a task before every target, and silence has neither.
+    with Lookup(_owsm_entry(row, corpus) for row in rows if row["task"] != "nospeech") as entries:
         for name in next(entries.items())[1]:
             lines = (f"{key} {entry[name]}\n".encode() for key, entry in entries.items())
             yield write_lines(work, f"espnet/{split}/{name}", "espnet", lines)
@@ -57,9 +58,11 @@ def _nemo_line(row: Row) -> bytes:
 
 def _write_nemo(rows: Callable[[], Iterator[Row]], split: str, work: str) -> Iterator[CorpusFile]:
     # Apart, because NeMo's ASR recipes would take a translation for a transcript.
-    for task, name in (("asr", f"{split}.jsonl"), ("st", f"{split}.st.jsonl")):
+    for task, name in (("asr", split), ("st", f"{split}.st"), ("nospeech", f"{split}.nospeech")):
         if any(row["task"] == task for row in rows()):
-            yield write_lines(work, f"nemo/{name}", "nemo", (_nemo_line(row) for row in rows() if row["task"] == task))
+            yield write_lines(
+                work, f"nemo/{name}.jsonl", "nemo", (_nemo_line(row) for row in rows() if row["task"] == task)
+            )
 
 
 def write_listings(

@@ -15,7 +15,7 @@ from owsmith.schemas.units import SAMPLE_RATE
 
 _CUSTOM = (
     "channel_id", "target_language", "task", "segments", "transcript", "prev_text", "label_source", "score",
-    "license", "author", "source_url",
+    "license", "author", "source_url", "machine_made", "repairs",
 )  # fmt: skip
 
 
@@ -25,7 +25,7 @@ def _cut(row: Row, split: str) -> MonoCut:
     recording = Recording(name, [source], SAMPLE_RATE, round(duration * SAMPLE_RATE), duration)
     # One supervision for the whole window, as ASR recipes expect; the timed lines are in `segments`.
     supervision = SupervisionSegment(name, name, 0.0, duration, text=row["text"], language=row["language"])
-    custom = {column: row[column] for column in _CUSTOM if row[column] is not None}
+    custom = {column: row[column] for column in _CUSTOM if row.get(column) is not None}
     custom |= {"split": split, "source_recording_id": row["recording_id"], "source_start": row["start"]}
     return MonoCut(name, 0.0, duration, 0, [supervision], recording=recording, custom=custom)
 

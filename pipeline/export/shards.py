@@ -12,7 +12,7 @@ from owsmith.pipeline.export.files import read_rows, write_parquet
 from owsmith.pipeline.export.plan import shuffled_order
 from owsmith.pipeline.export.windows import Clips, read_clips
 from owsmith.schemas import storage
-from owsmith.schemas.corpus import WINDOW_SCHEMA, CorpusFile, Row
+from owsmith.schemas.corpus import CorpusFile, Row
 from owsmith.schemas.reading import read_cuts, read_index, read_shar
 
 Shard = tuple[str, str, int]  # split, language and number
@@ -33,7 +33,7 @@ def write_windows(
         return (row for batch in batches() for row in batch.to_pylist())
 
     if "parquet" in formats:
-        files.append(write_parquet(folder, f"data/{name}.parquet", "parquet", WINDOW_SCHEMA, batches()))
+        files.append(write_parquet(folder, f"data/{name}.parquet", "parquet", next(batches()).schema, batches()))
     if "shar" in formats:
         from owsmith.pipeline.export.shar import write_shar  # Lhotse takes seconds to import
 

@@ -33,6 +33,23 @@ def _totals(written: LedgerPart | Clips) -> dict[tuple[str, ...], int]:
     return written.totals
 
 
+class WriteLedger(beam.PTransform):
+    """From the `Selection`s to the ledger's files in a folder. Gives a `LedgerPart` for each pair of them."""
+
+    def __init__(self, recipe: Recipe, folder: str) -> None:
+        self._write = partial(write_ledger, recipe=recipe, folder=folder)
+
+    def expand(self, selections: beam.PCollection) -> beam.PCollection:
+        rows = selections | beam.Map(lambda selection: 1 + len(selection.reasons)) | "Rows" >> beam.CombineGlobally(sum)
+        return (
+            selections
+            | beam.Map(lambda selection, count: (ledger_part(selection.id, count), selection), AsSingleton(rows))
+            | "Ledger parts" >> beam.GroupByKey()
+            | "List part" >> beam.MapTuple(_as_list)
+            | "Write ledger" >> spread(self._write)
+        )
+
+
 class WriteCorpus(beam.PTransform):
     """Pack each `Selection` into windows, and write the shards, the ledger, the card and the manifest.
 
@@ -58,16 +75,6 @@ class WriteCorpus(beam.PTransform):
             | "Shard files" >> beam.FlatMap(lambda files: files)
         )
 
-    def _ledger(self, selections: beam.PCollection) -> beam.PCollection:
-        rows = selections | beam.Map(lambda selection: 1 + len(selection.reasons)) | "Rows" >> beam.CombineGlobally(sum)
-        return (
-            selections
-            | beam.Map(lambda selection, count: (ledger_part(selection.id, count), selection), AsSingleton(rows))
-            | "Ledger parts" >> beam.GroupByKey()
-            | "List part" >> beam.MapTuple(_as_list)
-            | "Write ledger" >> spread(partial(write_ledger, settings=self._recipe.pack, folder=self.folder.work))
-        )
-
     def _listings(self, shard_files: beam.PCollection) -> beam.PCollection:
         write = partial(write_listings, formats=self._formats, corpus=self.folder.path, work=self.folder.work)
         return (
@@ -88,7 +95,7 @@ class WriteCorpus(beam.PTransform):
             | "Any kept" >> beam.Filter(lambda selection: selection.kept)
             | "Cut" >> WithAudio(cut, lambda each: each.measured.recording, "Cutting", lambda each: each.seconds)
         )
-        ledger, shards = self._ledger(selections), self._shards(clips)
+        ledger, shards = selections | WriteLedger(recipe, folder.work), self._shards(clips)
         credits = (
             ledger
             | "Credits" >> beam.Map(lambda part: part.credits)

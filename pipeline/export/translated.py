@@ -18,7 +18,7 @@ class View(NamedTuple):
     evidence: Evidence
     reasons: Sequence[Reason | None]
     scores: Sequence[float]
-    target: str | None = None
+    rendering: Rendering | None = None  # one of those that it was made from
 
 
 def _passage(lines: list[Line], rendering: Rendering, breaks: list[Seconds]) -> Line | None:
@@ -33,10 +33,13 @@ def _passage(lines: list[Line], rendering: Rendering, breaks: list[Seconds]) -> 
     return replace(lines[0], raw=join_texts(line.text for line in lines), text=rendering.text, placement=placement)
 
 
-def translated_view(spoken: View, target: str) -> View:
-    """A passage stays only if all of its lines do. Speech with no translation closes a window."""
+def translated_view(spoken: View, renderings: list[Rendering]) -> View:
+    """A passage stays only if all of its lines do. Speech with no translation closes a window.
+
+    The renderings are into one language.
+    """
     evidence, breaks = spoken.evidence, spoken.evidence.breaks
-    starting = {each.first: each for each in evidence.renderings if each.language == target}
+    starting = {each.first: each for each in renderings}
     entries, index = list[tuple[Line, Reason | None, float]](), 0
     while index < len(evidence.lines):
         rendering = starting.get(index)
@@ -49,4 +52,4 @@ def translated_view(spoken: View, target: str) -> View:
             entries.append((evidence.lines[index], spoken.reasons[index] or Reason.MISMATCH, 0.0))
             index += 1
     lines, reasons, scores = zip(*entries, strict=True)
-    return View(replace(evidence, lines=lines), reasons, scores, target)
+    return View(replace(evidence, lines=lines), reasons, scores, renderings[0])

@@ -58,10 +58,12 @@ def _line_language(line: Line, read: dict[str, float], heard: dict[str, float]) 
     return other if min(by_eye, by_ear) > _EACH_ODDS and by_eye * by_ear > _SWITCH_ODDS else line.language
 
 
-def _testimony(witness: Witness, hearing: Hearing, text: str, language: str) -> Testimony | None:
-    if not witness.knows(language):
+def testify(
+    witness: Witness, hearing: Hearing, text: str, language: str, target: str | None = None
+) -> Testimony | None:
+    if not witness.knows(language, target):
         return None
-    given_audio, given_silence = witness.token_scores(hearing, text, language)
+    given_audio, given_silence = witness.token_scores(hearing, text, language, target)
     # A mean hides a wrong or a missing word. So sum the surprises beyond what is usual, with allowance for words
     # that are rare in any case, such as names.
     surprise = np.maximum(_RARITY_ALLOWANCE * given_silence - given_audio - _USUAL_SURPRISE, 0)
@@ -76,12 +78,12 @@ def _examine(line: Line, audio: Audio, models: Models) -> Line:
     clip = audio.clip(placement.span)
     hearing = models.witness().hear(clip)
     language = _line_language(line, read, hearing.languages)
-    testimony = _testimony(models.witness(), hearing, line.text, language)
+    testimony = testify(models.witness(), hearing, line.text, language)
     placement = replace(placement, native=placement.native and language == line.language)
     doubtful = testimony and (testimony.gain < _DOUBTFUL_GAIN or testimony.dispute > _DOUBTFUL_DISPUTE)
     if doubtful and not placement.is_plain and (second := models.second_witness()):
         hearing = second.hear(clip)
-        testimony = _testimony(second, hearing, line.text, language) or testimony
+        testimony = testify(second, hearing, line.text, language) or testimony
     return replace(
         line,
         placement=placement,

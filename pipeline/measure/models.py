@@ -37,7 +37,7 @@ def _cached(kind: Callable[..., Any], *arguments: Any) -> Any:
         raise UserError(f"The model {name} could not be loaded ({error!r:.200}): download it again.") from error
 
 
-def _load(kind: Callable[..., Model], *arguments: Any) -> Model:
+def load_once(kind: Callable[..., Model], *arguments: Any) -> Model:
     with _loading:
         return _cached(kind, *arguments)
 
@@ -51,10 +51,10 @@ class Models:
         return choose_compute(self.settings.device, self.settings.precision)
 
     def detector(self) -> VoiceDetector:
-        return _load(VoiceDetector)
+        return load_once(VoiceDetector)
 
     def aligner(self, language: str) -> CtcModel:
-        return _load(load_aligner, self.settings.aligners.get(language, self.settings.aligner), self.compute)
+        return load_once(load_aligner, self.settings.aligners.get(language, self.settings.aligner), self.compute)
 
     def aligner_knows(self, language: str) -> bool:
         if language in self.settings.aligners:
@@ -65,7 +65,7 @@ class Models:
         )
 
     def witness(self) -> Witness:
-        return _load(Witness, self.settings.witness, self.compute)
+        return load_once(Witness, self.settings.witness, self.compute)
 
     def second_witness(self) -> Witness | None:
-        return _load(Witness, self.settings.second_witness, self.compute) if self.settings.second_witness else None
+        return load_once(Witness, self.settings.second_witness, self.compute) if self.settings.second_witness else None

@@ -11,6 +11,7 @@ from owsmith.models.piece_ctc import PieceCtc
 from owsmith.models.text_language import read_languages
 from owsmith.pipeline.align.alphabet import Alphabet
 from owsmith.pipeline.align.listen import chunk_log_probabilities
+from owsmith.pipeline.align.place import Alignment
 from owsmith.pipeline.audio import Audio
 from owsmith.pipeline.measure.hearing import guess
 from owsmith.pipeline.measure.models import Models
@@ -86,10 +87,8 @@ def _segment(texts: list[str], audio: Audio, model: CtcModel, language: str) -> 
     return [placed.get(index) for index in range(len(texts))]
 
 
-def measure_as_published(
-    track: Candidate, found_language: str, audio: Audio, models: Models
-) -> tuple[str, list[Line], list[Span]]:
-    """The language, the lines and the uncaptioned speech. The recipe corrects no tag, and finds no such speech."""
+def measure_as_published(track: Candidate, found_language: str, audio: Audio, models: Models) -> tuple[str, Alignment]:
+    """The language and the lines. The recipe corrects no tag, and finds no uncaptioned speech."""
     language = found_language if track.tagged == UNDETERMINED else track.tagged
     placements = _segment([line.text for line in track.lines], audio, models.aligner(language), language)
     lines = [
@@ -103,4 +102,4 @@ def measure_as_published(
         read = guess(read_languages(join_texts(lines[index].text for index in window)), language)
         for index in window:
             lines[index] = replace(lines[index], read=read, heard=heard)
-    return language, lines, []
+    return language, Alignment(lines, [])

@@ -1,23 +1,30 @@
 """Measure one recording: a pure function of its audio, its captions and the models."""
 
+from collections.abc import Iterator
+from dataclasses import replace
+
 from owsmith.models.voice import Voice
 from owsmith.pipeline.align.listen import listen
-from owsmith.pipeline.align.place import place_lines
+from owsmith.pipeline.align.place import Alignment, place_lines
 from owsmith.pipeline.captions.read import tidy_cues
+from owsmith.pipeline.measure import subtitles
 from owsmith.pipeline.measure.hearing import examine_lines, hear_language
 from owsmith.pipeline.measure.models import Models
+from owsmith.pipeline.measure.other_tracks import match_track
 from owsmith.pipeline.measure.published import measure_as_published
 from owsmith.pipeline.measure.renderings import match_renderings
-from owsmith.pipeline.measure.tracks import Candidate, candidate_of, choose_track, read_tracks
+from owsmith.pipeline.measure.silences import find_silences
+from owsmith.pipeline.measure.tracks import Candidate, candidate_of, choose_track, read_tracks, uploaded_translations
 from owsmith.pipeline.sources.archives import Files
-from owsmith.pipeline.sources.timeline import open_timeline
+from owsmith.pipeline.sources.timeline import Timeline, open_timeline
+from owsmith.pipeline.text.lines import CaptionLine
 from owsmith.pipeline.text.signs import machine_signs
 from owsmith.schemas.errors import BadRecording
 from owsmith.schemas.evidence import Evidence
-from owsmith.schemas.languages import likeliest
+from owsmith.schemas.languages import UNDETERMINED, likeliest
 from owsmith.schemas.reasons import Reason
 from owsmith.schemas.recipe import MeasureSettings
-from owsmith.schemas.records import Recording
+from owsmith.schemas.records import Cue, Recording
 from owsmith.schemas.units import Seconds
 
 MAX_LETTERS_A_SECOND = 60  # three times the fastest speech: an excerpt under a longer text is still worth aligning
@@ -29,28 +36,53 @@ def _refuse_overlong(track: Candidate, duration: Seconds) -> None:
         raise BadRecording(Reason.TOO_MUCH_TEXT, f"{track.name} has {letters} letters for {duration:.1f} s of audio")
 
 
+def _listed_tracks(recording: Recording, cues: list[Cue], timeline: Timeline) -> Iterator[Candidate]:
+    """A manifest's transcript as a track; or, if it has none, each of its translations."""
+    texts: dict[str, list[Cue]] = {recording.language: cues} if cues else {}
+    for translation in () if cues else timeline.translations():
+        texts.setdefault(translation.language, []).extend(translation.cues)
+    for language, own in texts.items():
+        captions = tidy_cues(own, recording.automatic, recording.id, may_roll=recording.automatic)
+        yield candidate_of(captions, recording.id, language, recording.automatic)
+
+
+def align_track(lines: list[CaptionLine], language: str, timeline: Timeline, voice: Voice, models: Models) -> Alignment:
+    model = models.aligner(language)
+    emissions = listen(timeline.audio, voice, model, language)
+    found = place_lines(lines, language, emissions, voice, model, models.aligner_knows(language))
+    return found._replace(lines=examine_lines(list(timeline.within_parts(found.lines)), timeline.audio, models))
+
+
 def measure_recording(recording: Recording, settings: MeasureSettings, files: Files) -> Evidence:
     """Raises `BadRecording` where there is nothing to measure."""
     models, candidates = Models(settings), [] if recording.parts else read_tracks(recording)
     with open_timeline(recording, files) as timeline:
         audio, cues = timeline.audio, timeline.cues()
-        if recording.parts:
-            captions = tidy_cues(cues, recording.automatic, recording.id, may_roll=recording.automatic)
-            candidates = [candidate_of(captions, recording.id, recording.language, recording.automatic)]
+        candidates = candidates or list(_listed_tracks(recording, cues, timeline))
         voice = Voice.of(audio, models.detector())
         heard = hear_language(audio, voice, models.witness())
         track = choose_track(candidates, heard, recording.language)
         _refuse_overlong(track, audio.duration)
-        language = track.language(heard)
-        if settings.method == "ctc-segmentation":
-            language, lines, uncaptioned = measure_as_published(track, language, audio, models)
+        language, translation = track.language(heard), None
+        if recording.parts and not cues:
+            translation = max(candidates, key=lambda each: each.length)
+            language = likeliest(heard) if recording.language == UNDETERMINED else recording.language
+        elif settings.method == "ctc-segmentation":
+            language, found = measure_as_published(track, language, audio, models)
         else:
-            model = models.aligner(language)
-            emissions = listen(audio, voice, model, language)
-            lines, uncaptioned = place_lines(
-                track.lines, language, emissions, voice, model, models.aligner_knows(language)
-            )
-            lines = examine_lines(list(timeline.within_parts(lines)), audio, models)
+            found = align_track(track.lines, language, timeline, voice, models)
+            if translation := subtitles.find_subtitles(track, candidates, found.lines, heard, voice, models):
+                language = likeliest(heard)
+        if translation:
+            track, found = translation, subtitles.time_by_captions(translation, language, voice, audio.duration)
+            lines = subtitles.examine_subtitles(list(timeline.within_parts(found.lines)), track.written, audio, models)
+            found = found._replace(lines=lines)
+        barred = [*found.uncaptioned, *audio.damaged, *(gap.span for gap in timeline.gaps)]
+        silences = find_silences(audio, voice, models.witness(), found.lines, barred)
+    renderings = list(match_renderings(cues, track.lines, timeline.translations() if cues else [], language))
+    for target, other in sorted(uploaded_translations(candidates, language).items()):
+        if target != track.written:
+            renderings += match_track(track, found, other, voice, language)
     return Evidence(
         duration=audio.duration,
         track=track.name,
@@ -59,12 +91,15 @@ def measure_recording(recording: Recording, settings: MeasureSettings, files: Fi
         language_tagged=track.tagged,
         language_read=likeliest(track.read),
         language_heard=likeliest(heard),
-        lines=tuple(lines),
-        uncaptioned=tuple(uncaptioned),
+        lines=tuple(replace(line, utterance=own.utterance) for line, own in zip(found.lines, track.lines, strict=True)),
+        uncaptioned=tuple(found.uncaptioned),
         damaged=tuple(audio.damaged),
         signs=machine_signs([line.text for line in track.lines if line.text]),
         gaps=tuple(timeline.gaps),
-        renderings=tuple(match_renderings(cues, track.lines, timeline.translations(), language)),
+        renderings=tuple(renderings),
+        overheard=tuple(found.overheard),
+        silences=tuple(silences),
+        subtitled=track.written if translation else "",
         recording_id=recording.id,
         channel_id=recording.channel_id,
     )

@@ -42,7 +42,7 @@ def _pieces(translation: Translation, spoken: set[Cue]) -> Sequence[Cue]:
     return translation.cues
 
 
-def _is_translation(text: str, source: str, language: str, source_language: str) -> bool:
+def is_translation(text: str, source: str, language: str, source_language: str) -> bool:
     """Sources leave lines untranslated, and mislabel whole tracks."""
     if split_words(text) in ([], split_words(source)) or language == source_language:
         return False
@@ -73,5 +73,5 @@ def match_renderings(
             indices = sorted(index for _, index in within)
             if indices and indices[-1] - indices[0] == len(indices) - 1:
                 source = join_texts(lines[index].text for index in indices)
-                if _is_translation(text, source, language, source_language):
+                if is_translation(text, source, language, source_language):
                     yield Rendering(language, indices[0], indices[-1] + 1, text)

@@ -5,6 +5,7 @@ import hashlib
 import json
 import posixpath
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import av
@@ -16,7 +17,7 @@ from owsmith.pipeline.sources.archives import Files
 from owsmith.schemas import storage
 from owsmith.schemas.errors import BadRecording
 from owsmith.schemas.evidence import EVIDENCE_VERSION, Evidence
-from owsmith.schemas.reasons import Reason
+from owsmith.schemas.reasons import TEXTLESS, Reason
 from owsmith.schemas.recipe import MeasureSettings
 from owsmith.schemas.records import Fault, Part, Recording
 
@@ -29,6 +30,7 @@ class Measured:
 
     recording: Recording
     evidence_path: str | None = None
+    earlier_paths: tuple[str, ...] = ()  # of the evidence that a repair was made from
 
     def evidence(self) -> Evidence:
         found = read_evidence(self.evidence_path) if self.evidence_path else None
@@ -49,6 +51,21 @@ def write_evidence(path: str, found: Evidence | Fault) -> None:
     storage.write_bytes(path, gzip.compress(_STORED.dump_json(found), compresslevel=6, mtime=0))
 
 
+def stored(path: str, measure: Callable[[], Evidence]) -> Evidence | Fault:
+    """Measure, and keep the result. A failure is not kept, so it is tried again."""
+    found: Evidence | Fault
+    try:
+        found = measure()
+    except BadRecording as bad:
+        found = Fault(bad.reason, bad.detail)
+    except (av.FFmpegError, ValueError, LookupError, ArithmeticError, FileNotFoundError, PermissionError) as error:
+        # These come of odd input; a full disk or a lost GPU stops the job.
+        found = Fault(Reason.FAILED, f"{type(error).__name__}: {getattr(error, 'strerror', None) or error!s:.300}")
+    if not (isinstance(found, Fault) and found.reason == Reason.FAILED):
+        write_evidence(path, found)
+    return found
+
+
 def _digest(path: str) -> str | None:
     try:
         with storage.open_to_read(path) as file:
@@ -62,10 +79,10 @@ def failed(recording: Recording, detail: str) -> Measured:
 
 
 def _measured(recording: Recording, found: Evidence | Fault, path: str) -> Measured:
-    if isinstance(found, Fault):
-        return Measured(replace(recording, fault=found, parts=()))
     # The text is in the evidence now, and need not cross any more shuffles.
     parts = tuple(replace(part, cues=(), translations=()) for part in recording.parts)
+    if isinstance(found, Fault):
+        return Measured(replace(recording, fault=found, parts=parts if found.reason in TEXTLESS else ()))
     return Measured(replace(recording, duration=found.duration, parts=parts), path)
 
 
@@ -96,13 +113,16 @@ class EvidenceStore:
         ]
         if recording.parts:
             facts += [recording.id, recording.automatic, *map(_wherever_it_lies, recording.parts)]
+        return self.path_for(facts)
+
+    def path_for(self, facts: object) -> str:
         key = hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:32]
         return storage.join(self.folder, key[:2], f"{key}.json.gz")
 
     def recall(self, recording: Recording) -> Measured | Recording:
         """The recording as it is, if it has yet to be measured."""
         if recording.fault:
-            return Measured(replace(recording, parts=()))
+            return _measured(recording, recording.fault, "")
         path = self.path_of(recording)
         return recording if (found := read_evidence(path)) is None else _measured(recording, found, path)
 
@@ -110,15 +130,4 @@ class EvidenceStore:
         from owsmith.pipeline.measure.recording import measure_recording
 
         path = self.path_of(recording)
-        found: Evidence | Fault
-        try:
-            found = measure_recording(recording, self.settings, files)
-        except BadRecording as bad:
-            if bad.reason == Reason.FAILED:
-                return failed(recording, bad.detail)
-            found = Fault(bad.reason, bad.detail)
-        except (av.FFmpegError, ValueError, LookupError, ArithmeticError, FileNotFoundError, PermissionError) as error:
-            # These come of odd input; a full disk or a lost GPU stops the job. Not stored, so it is tried again.
-            return failed(recording, f"{type(error).__name__}: {getattr(error, 'strerror', None) or error!s:.300}")
-        write_evidence(path, found)
-        return _measured(recording, found, path)
+        return _measured(recording, stored(path, lambda: measure_recording(recording, self.settings, files)), path)

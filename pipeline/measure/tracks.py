@@ -10,20 +10,32 @@ from owsmith.pipeline.text.lines import CaptionLine, caption_lines
 from owsmith.schemas.errors import BadRecording
 from owsmith.schemas.languages import UNDETERMINED, likeliest, near_twins, support
 from owsmith.schemas.reasons import Reason
-from owsmith.schemas.records import Recording, Track
+from owsmith.schemas.records import Cue, Recording, Track
 from owsmith.schemas.words import split_words
 
 _SAMPLE_LENGTH = 20_000
 _CONFIDENT = 0.5
+_UNREAD = 0.02
 
 
 @dataclass(frozen=True)
 class Candidate:
     name: str
+    cues: list[Cue]
     lines: list[CaptionLine]
     automatic: bool
     tagged: str
     read: dict[str, float]
+
+    @property
+    def length(self) -> int:
+        return sum(len(line.text) for line in self.lines)
+
+    @property
+    def written(self) -> str:
+        """The language of the text, whatever is spoken: the tag, unless the text leaves no doubt of another."""
+        is_belied = support(self.read, self.tagged) < _UNREAD and max(self.read.values(), default=0.0) > _CONFIDENT
+        return likeliest(self.read) if is_belied else self.tagged
 
     def language(self, heard: dict[str, float]) -> str:
         """The tag, unless the text and the audio agree on another language, or the text leaves no doubt of one."""
@@ -45,7 +57,7 @@ def candidate_of(captions: Captions, name: str, tagged: str, automatic: bool) ->
         raise BadRecording(Reason.EMPTY_CAPTIONS, f"{name} holds no spoken words")
     every = 1 + sum(len(line.text) for line in lines) // _SAMPLE_LENGTH
     read = read_languages(" ".join(line.text for line in lines[::every]))
-    return Candidate(name, lines, automatic or captions.automatic, tagged, read)
+    return Candidate(name, captions.cues, lines, automatic or captions.automatic, tagged, read)
 
 
 def _read(track: Track, fallback_tag: str) -> Candidate:
@@ -82,9 +94,16 @@ def choose_track(candidates: list[Candidate], heard: dict[str, float], stated: s
     best = max(map(fit, candidates))
     return max(
         (candidate for candidate in candidates if fit(candidate) >= _CONFIDENT * best),
-        key=lambda each: (
-            not each.automatic,
-            any(line.cue for line in each.lines),
-            sum(len(x.text) for x in each.lines),
-        ),
+        key=lambda each: (not each.automatic, any(line.cue for line in each.lines), each.length),
     )
+
+
+def uploaded_translations(candidates: list[Candidate], spoken: str) -> dict[str, Candidate]:
+    """By language, the longest timed track that a person uploaded in another language than the one spoken."""
+    return {
+        track.written: track
+        for track in sorted(candidates, key=lambda each: each.length)
+        if not track.automatic
+        and all(cue.span for cue in track.cues)
+        and track.written not in {*near_twins(spoken), UNDETERMINED}
+    }

@@ -183,6 +183,6 @@ def drop_duplicates(contest: tuple[Selection, list[Selection]], max_readings: in
         duplicate_of = dict.fromkeys(copied, rival.id) | duplicate_of
         readings.update(read)
     repeated = {line: Reason.REPEATED_TEXT for line, count in readings.items() if count >= max_readings}
-    return replace(
-        selection.dropping(repeated | dict.fromkeys(duplicate_of, Reason.DUPLICATE)), duplicate_of=duplicate_of
-    )
+    splits = {rival.id: split for rival in rivals if (split := rival.measured.recording.split)}
+    selection = selection.dropping(repeated | dict.fromkeys(duplicate_of, Reason.DUPLICATE))
+    return replace(selection, duplicate_of=duplicate_of, rival_splits=splits)

@@ -4,7 +4,7 @@ import math
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median
 
 from owsmith.models.text_language import is_readable
@@ -14,7 +14,7 @@ from owsmith.pipeline.text.lines import MAX_LINE_LENGTH
 from owsmith.schemas.evidence import Evidence, Guess, Line, Placement, Testimony
 from owsmith.schemas.languages import UNDETERMINED, near_twins
 from owsmith.schemas.reasons import Reason
-from owsmith.schemas.recipe import FilterSettings
+from owsmith.schemas.recipe import FilterSettings, Recipe
 from owsmith.schemas.words import split_words
 
 _UNWITNESSED_ERROR = 0.3  # the most that the aligner may disagree where it is the only judge
@@ -22,6 +22,7 @@ _FULL_GAIN = 4.0  # about that of a right line in clear speech
 _STRONG_GAIN = 2.0
 _DEAF_GAIN = 0.15  # a witness whose gains stay this near zero, on right and wrong lines alike, is not listening
 _TRUSTED_SHARE = 0.25  # of a track's lines; if fewer pass, those may have passed by chance
+_UNCHECKED_SCORE = 0.5  # of a translation whose meaning no model could check
 _HARDSHIP = 2.0  # how fast the limit on dispute rises with the recording's usual character error
 
 
@@ -31,9 +32,13 @@ def line_score(line: Line) -> float:
         return 0.0
     if placement.ctc_score is not None:
         return math.exp(placement.ctc_score)
-    by_letters = 1 - placement.char_error
+    by_letters = 1 - placement.char_error if placement.letters else 0.0 if line.testimony else _UNCHECKED_SCORE
     by_witness = line.testimony.gain / _FULL_GAIN if line.testimony else 0.0
     return round(min(max(by_letters if placement.native else max(by_letters, by_witness), 0.0), 1.0), 4)
+
+
+def _reads_otherwise(line: Line) -> bool:
+    return bool(line.read and line.read.probability > 0.7 and line.read.support < 0.02 and is_readable(line.text))
 
 
 @dataclass(frozen=True)
@@ -41,10 +46,11 @@ class _Standard:
     """What can be asked of a line in this recording. Hard audio lowers it, or only studio speech would be kept."""
 
     settings: FilterSettings
-    max_char_error: float
+    usual_char_error: float
     heard_per_letter: float  # letters that the aligner hears for each one written; romanising may lose the vowels
     foreign: bool  # the recording is plainly in another language than its track
     deaf: bool
+    subtitled: bool
 
     @classmethod
     def of(cls, evidence: Evidence, settings: FilterSettings) -> "_Standard":
@@ -56,11 +62,16 @@ class _Standard:
         differs = evidence.language_heard not in {*near_twins(evidence.language), UNDETERMINED}
         return cls(
             settings,
-            max_char_error=settings.char_error_scale * median(errors or [0.0]) + settings.char_error_margin,
+            usual_char_error=median(errors or [0.0]),
             heard_per_letter=max(median([each.letters_heard / each.letters for each in placements] or [1.0]), 1.0),
             foreign=differs and len(other) >= 0.6 * len(heard),
             deaf=median(gains or [0.0]) < _DEAF_GAIN,
+            subtitled=bool(evidence.subtitled),
         )
+
+    @property
+    def max_char_error(self) -> float:
+        return self.settings.char_error_scale * self.usual_char_error + self.settings.char_error_margin
 
     def _says_too_little(self, placement: Placement) -> bool:
         scale, margin = (1.15, 2) if placement.native else (1.4 * self.heard_per_letter, 4)
@@ -80,11 +91,20 @@ class _Standard:
     def _is_other_language(self, line: Line, heard: Guess, placement: Placement) -> bool:
         if heard.support >= 0.5 or (placement.native and placement.char_error <= _UNWITNESSED_ERROR):
             return False
-        reads_otherwise = line.read and line.read.probability > 0.7 and line.read.support < 0.02
-        return self.foreign or bool(reads_otherwise and is_readable(line.text))
+        return self.foreign or _reads_otherwise(line)
+
+    def _verdict_on_translation(self, line: Line, wary: bool) -> Reason | None:
+        if not line.heard:
+            return Reason.TOO_LONG
+        if (line.heard.probability > 0.8 and line.heard.support < 0.1) or _reads_otherwise(line):
+            return Reason.WRONG_LANGUAGE
+        gain = line.testimony.gain if line.testimony and not self.deaf else math.inf
+        return Reason.MISMATCH if wary or gain < self.settings.min_witness_gain else None
 
     def verdict(self, line: Line, placement: Placement, wary: bool) -> Reason | None:
         """`wary` is for a track that is mostly wrong."""
+        if self.subtitled:
+            return self._verdict_on_translation(line, wary)
         if placement.ctc_score is not None:
             agree = all(guess and guess.language == line.language for guess in (line.read, line.heard))
             return None if agree else Reason.WRONG_LANGUAGE
@@ -121,43 +141,85 @@ def _unplaced(evidence: Evidence) -> Iterator[Reason | None]:
             yield Reason.MISMATCH if other_words else Reason.NOT_SPOKEN
 
 
-def _verdicts(evidence: Evidence, settings: FilterSettings) -> list[Reason | None]:
-    standard, unplaced = _Standard.of(evidence, settings), list(_unplaced(evidence))
+class _Track:
+    """One layer of a recording's lines, with all about them that no threshold changes."""
 
-    def judged(wary: bool) -> list[Reason | None]:
-        pairs = zip(evidence.lines, unplaced, strict=True)
-        return [standard.verdict(line, line.placement, wary) if line.placement else reason for line, reason in pairs]
+    def __init__(self, evidence: Evidence, recipe: Recipe) -> None:
+        self.lines, self.scores = evidence.lines, list(map(line_score, evidence.lines))
+        self._standard, self._unplaced = _Standard.of(evidence, recipe.filter), list(_unplaced(evidence))
+        self._barred = [
+            _barred(line, reason, evidence, recipe) for line, reason in zip(self.lines, self._unplaced, strict=True)
+        ]
+        self._max_model_error = recipe.relabel.max_char_error
 
-    counts = Counter(reasons := judged(wary=False))
-    if counts[None] >= _TRUSTED_SHARE * (
-        counts[None] + counts[Reason.MISMATCH] + counts[Reason.WRONG_LANGUAGE] + counts[Reason.UNVERIFIABLE]
+    def _verdicts(self, standard: _Standard) -> list[Reason | None]:
+        def judged(wary: bool) -> list[Reason | None]:
+            pairs = zip(self.lines, self._unplaced, strict=True)
+            return [
+                standard.verdict(line, line.placement, wary) if line.placement else reason for line, reason in pairs
+            ]
+
+        counts = Counter(reasons := judged(wary=False))
+        failed = counts[Reason.MISMATCH] + counts[Reason.WRONG_LANGUAGE] + counts[Reason.UNVERIFIABLE]
+        if counts[None] >= _TRUSTED_SHARE * (counts[None] + failed):
+            return reasons
+        cause = Reason.WRONG_LANGUAGE if standard.foreign else Reason.MISMATCH
+        return [cause if reason == Reason.MISMATCH else reason for reason in judged(wary=True)]
+
+    def _too_weak(self, line: Line, score: float, settings: FilterSettings) -> Reason | None:
+        # A model's slips sound like the truth, so its lines are held to a standard of their own.
+        if line.by_model and line.placement and line.placement.native and 1 - score > self._max_model_error:
+            return Reason.MISMATCH
+        return Reason.LOW_SCORE if score < settings.min_score else None
+
+    def reasons(self, settings: FilterSettings) -> list[Reason | None]:
+        verdicts = self._verdicts(replace(self._standard, settings=settings))
+        return [
+            barred or verdict or self._too_weak(line, score, settings)
+            for line, score, barred, verdict in zip(self.lines, self.scores, self._barred, verdicts, strict=True)
+        ]
+
+
+def _barred(line: Line, unplaced: Reason | None, evidence: Evidence, recipe: Recipe) -> Reason | None:
+    """What drops a line whether it is right or not."""
+    settings, translations = recipe.filter, recipe.translations
+    if line.taken_down:
+        return Reason.TAKEN_DOWN
+    if unplaced == Reason.NO_WORDS:
+        return None
+    if evidence.automatic and not settings.automatic_captions:
+        return Reason.AUTOMATIC_CAPTIONS
+    if evidence.machine_made and not evidence.automatic and not settings.machine_captions:
+        return Reason.MACHINE_CAPTIONS
+    if settings.languages and line.language not in settings.languages:
+        return Reason.UNWANTED_LANGUAGE
+    if evidence.subtitled and not (
+        translations.tracks and translations.caption_times and translations.wants(evidence.subtitled)
     ):
-        return reasons
-    cause = Reason.WRONG_LANGUAGE if standard.foreign else Reason.MISMATCH
-    return [cause if reason == Reason.MISMATCH else reason for reason in judged(wary=True)]
+        return Reason.WRONG_LANGUAGE
+    span = line.placement and line.placement.span
+    if span and any(hole.start <= span.end and span.start <= hole.end for hole in evidence.damaged):
+        return Reason.CORRUPT_AUDIO
+    return None
 
 
-def judge(measured: Measured, settings: FilterSettings) -> Selection:
+class Judge:
+    """A recording's lines, ready to be judged by the recipe's thresholds or by others."""
+
+    def __init__(self, evidence: Evidence, recipe: Recipe) -> None:
+        self._tracks = [_Track(layer, recipe) for _, layer in evidence.layers]
+        self.scores = tuple(score for track in self._tracks for score in track.scores)
+
+    def reasons(self, settings: FilterSettings) -> tuple[Reason | None, ...]:
+        return tuple(reason for track in self._tracks for reason in track.reasons(settings))
+
+
+def judge(measured: Measured, recipe: Recipe) -> Selection:
     if measured.recording.fault:
         return Selection(measured)
     evidence = measured.evidence()
-    reasons, scores = _verdicts(evidence, settings), tuple(map(line_score, evidence.lines))
-    for index, line in enumerate(evidence.lines):
-        if line.taken_down:
-            reasons[index] = Reason.TAKEN_DOWN
-        elif reasons[index] == Reason.NO_WORDS:
-            continue
-        elif evidence.automatic and not settings.automatic_captions:
-            reasons[index] = Reason.AUTOMATIC_CAPTIONS
-        elif settings.languages and line.language not in settings.languages:
-            reasons[index] = Reason.UNWANTED_LANGUAGE
-        elif line.placement and any(
-            hole.start <= line.placement.span.end and line.placement.span.start <= hole.end for hole in evidence.damaged
-        ):
-            reasons[index] = Reason.CORRUPT_AUDIO
-        elif not reasons[index] and scores[index] < settings.min_score:
-            reasons[index] = Reason.LOW_SCORE
-    lengths = tuple(
-        line.placement.span.end - line.placement.span.start if line.placement else 0.0 for line in evidence.lines
+    lines, spans = Judge(evidence, recipe), (line.placement and line.placement.span for line in evidence.lines)
+    lengths = tuple(span.end - span.start if span else 0.0 for span in spans)
+    return Selection(
+        measured, lines.reasons(recipe.filter), lines.scores, lengths, evidence.language, bool(evidence.subtitled)
     )
-    return Selection(measured, tuple(reasons), scores, lengths, evidence.language)

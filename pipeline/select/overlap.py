@@ -15,6 +15,8 @@ from owsmith.schemas.reasons import Reason
 from owsmith.schemas.words import split_words
 
 MIN_SENTENCE_WORDS = 5  # a shorter sentence is common property
+# Sets the phrases of held-out subtitles apart. Nobody says those words there, so they cost no transcript its place.
+_SUBTITLES = np.uint64(0x5B717135)
 
 
 def _as_said(texts: Iterable[tuple[str, str]]) -> tuple[Shingler, np.ndarray]:
@@ -53,7 +55,8 @@ def _kept_texts(selection: Selection) -> list[dict[range, tuple[str, str]]]:
     if not (kept := set(selection.kept)):
         return []
     evidence = selection.measured.evidence()
-    spoken = {range(at, at + 1): (line.text, line.language) for at, line in enumerate(evidence.lines) if at in kept}
+    lines_in_order = selection.kept_lines(evidence).items()
+    spoken = {range(at, at + 1): (line.text, evidence.language_of_text(line)) for at, line in lines_in_order}
     translated: dict[str, dict[range, tuple[str, str]]] = {}
     for each in evidence.renderings:
         if kept.issuperset(lines := range(each.first, each.end)):
@@ -62,7 +65,8 @@ def _kept_texts(selection: Selection) -> list[dict[range, tuple[str, str]]]:
 
 
 def kept_phrases(selection: Selection, length: int) -> np.ndarray:
-    return merge_phrases(phrases_of(texts.values(), length) for texts in _kept_texts(selection))
+    phrases = merge_phrases(phrases_of(texts.values(), length) for texts in _kept_texts(selection))
+    return phrases ^ _SUBTITLES if selection.is_subtitled else phrases
 
 
 def among(hashes: np.ndarray, phrases: np.ndarray) -> np.ndarray:
@@ -70,12 +74,14 @@ def among(hashes: np.ndarray, phrases: np.ndarray) -> np.ndarray:
     return phrases[np.searchsorted(phrases, hashes) % len(phrases)] == hashes
 
 
-def _overlapping(texts: dict[range, tuple[str, str]], phrases: np.ndarray, length: int) -> Iterator[int]:
+def overlapping(
+    texts: dict[range, tuple[str, str]], phrases: np.ndarray, length: int, is_subtitled: bool = False
+) -> Iterator[int]:
     shingler, starts = _as_said(texts.values())
     depth = np.zeros(starts[-1] + 1, int)
     for size in np.arange(min(MIN_SENTENCE_WORDS, length), length + 0.5, 0.5):
         hashes, ends = shingler.shingles(size)
-        found = np.flatnonzero(among(hashes, phrases))
+        found = np.flatnonzero(among(hashes, phrases) | (is_subtitled and among(hashes ^ _SUBTITLES, phrases)))
         np.add.at(depth, found, 1)
         np.add.at(depth, ends[found], -1)
     covered = np.diff(np.concatenate([[0], np.cumsum(np.cumsum(depth) > 0)])[starts])
@@ -86,5 +92,9 @@ def drop_overlap(selection: Selection, phrases: np.ndarray, length: int, reason:
     """Drop each line that holds two or more words of one of the phrases, or nothing else, or whose translation does."""
     if not len(phrases):
         return selection
-    hits = (index for texts in _kept_texts(selection) for index in _overlapping(texts, phrases, length))
+    hits = (
+        index
+        for texts in _kept_texts(selection)
+        for index in overlapping(texts, phrases, length, selection.is_subtitled)
+    )
     return selection.dropping(dict.fromkeys(hits, reason))

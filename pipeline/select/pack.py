@@ -5,10 +5,13 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from owsmith.schemas.evidence import Evidence, Placement
+import xxhash
+
+from owsmith.schemas.evidence import Evidence, Placement, Silence
 from owsmith.schemas.reasons import Reason
 from owsmith.schemas.recipe import PackSettings
 from owsmith.schemas.records import Span
+from owsmith.schemas.spans import overlap
 from owsmith.schemas.units import WINDOW_SECONDS, Seconds
 
 _FASTEST_LETTERS = 20  # a second
@@ -42,7 +45,7 @@ def fill_windows(spans: dict[int, Span]) -> list[list[int]]:
 
 
 def _runs(evidence: Evidence, reasons: Sequence[Reason | None]) -> Iterator[dict[int, Placement]]:
-    """Kept lines in one language, with no speech between them but their own."""
+    """Kept lines in one language and style, with no speech between them but their own."""
     breaks = evidence.breaks
     run: dict[int, Placement] = {}
     group, room = None, math.inf
@@ -52,7 +55,10 @@ def _runs(evidence: Evidence, reasons: Sequence[Reason | None]) -> Iterator[dict
             room = min(room, sum(map(str.isalnum, line.text)) / _FASTEST_LETTERS - _TOUCHING)
         elif reason != Reason.NO_WORDS:
             placement = None if reason else line.placement
-            before, group = group, placement and (line.language, bisect_right(breaks, sum(placement.span) / 2))
+            before, group = (
+                group,
+                placement and (line.language, line.restored, bisect_right(breaks, sum(placement.span) / 2)),
+            )
             if run and (
                 not placement or group != before or placement.span.start - run[next(reversed(run))].span.end > room
             ):
@@ -127,5 +133,19 @@ def _pack_then_filter(evidence: Evidence, reasons: Sequence[Reason | None], min_
 
 def pack(evidence: Evidence, reasons: Sequence[Reason | None], settings: PackSettings) -> Packing:
     """The windows, and the reason for each further line that fits none."""
-    method = _filter_then_pack if settings.filter_first else _pack_then_filter
-    return method(evidence, reasons, settings.min_seconds)
+    packing = Packing([], {})
+    for first, layer in evidence.layers:
+        # The published way would reach over the track's own lines, which lie between a model's.
+        by_model = bool(layer.lines and layer.lines[0].by_model)
+        method = _filter_then_pack if settings.filter_first or by_model else _pack_then_filter
+        windows, unpacked = method(layer, reasons[first : first + len(layer.lines)], settings.min_seconds)
+        packing.windows.extend(each._replace(lines=[first + index for index in each.lines]) for each in windows)
+        packing.unpacked.update({first + index: reason for index, reason in unpacked.items()})
+    return packing
+
+
+def sample_silences(evidence: Evidence, windows: list[Window], recording_id: str, share: float) -> list[Silence]:
+    """Every so many of those outside the windows, from a start that the id sets. None if no speech was kept."""
+    taken, start = sorted(window.span for window in windows), xxhash.xxh3_64_intdigest(recording_id.encode()) / 2**64
+    free = [silence for silence in evidence.silences if taken and not overlap(silence.span, taken)]
+    return [silence for count, silence in enumerate(free) if (start + count * share) % 1 < share]

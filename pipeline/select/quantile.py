@@ -1,4 +1,4 @@
-"""Drop the lowest-scoring share of each language's lines. Histograms add up across workers, where samples would not."""
+"""Drop the lowest-scoring share of many lines. Histograms add up across workers, where samples would not."""
 
 import math
 from collections import Counter
@@ -11,8 +11,8 @@ def _bin(score: float) -> int:
     return round(1000 * math.log(max(score, 1e-40)))
 
 
-def score_histogram(selection: Selection) -> tuple[str, dict[int, int]]:
-    return selection.language, Counter(_bin(selection.scores[index]) for index in selection.kept)
+def score_histogram(selection: Selection) -> dict[int, int]:
+    return Counter(_bin(selection.scores[index]) for index in selection.kept)
 
 
 def quantile_bin(histogram: dict[int, int], quantile: float) -> int:
@@ -25,6 +25,6 @@ def quantile_bin(histogram: dict[int, int], quantile: float) -> int:
     return 1
 
 
-def drop_below(selection: Selection, floors: dict[str, int]) -> Selection:
-    low = (index for index in selection.kept if _bin(selection.scores[index]) < floors[selection.language])
-    return selection.dropping(dict.fromkeys(low, Reason.LOW_SCORE))
+def drop_below(selection: Selection, floor: int, reason: Reason) -> Selection:
+    low = (index for index in selection.kept if _bin(selection.scores[index]) < floor)
+    return selection.dropping(dict.fromkeys(low, reason))

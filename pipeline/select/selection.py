@@ -4,9 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from owsmith.pipeline.measure.store import Measured
-from owsmith.schemas.evidence import Line
+from owsmith.schemas.evidence import Evidence, Line
 from owsmith.schemas.reasons import Reason
 from owsmith.schemas.units import Seconds
+
+_HELD_OUT_WORTH: dict[str | None, float] = {"test": 2e6, "dev": 1e6}  # more seconds than a recording can have
 
 
 @dataclass(frozen=True)
@@ -16,8 +18,13 @@ class Selection:
     scores: tuple[float, ...] = ()
     lengths: tuple[Seconds, ...] = ()
     language: str = ""
+    is_subtitled: bool = False
     duplicate_of: Mapping[int, str] = field(default_factory=dict)
     split: str = "train"
+    is_barred: bool = False  # its source was dropped, so no repair may bring it back
+    rival_splits: Mapping[str, str] = field(
+        default_factory=dict
+    )  # of those in `duplicate_of`, where their source gave one
 
     @property
     def id(self) -> str:
@@ -37,15 +44,21 @@ class Selection:
 
     @property
     def worth(self) -> float:
-        """Of two copies, the one with more good seconds stays."""
-        return round(sum(self.scores[index] * self.lengths[index] for index in self.kept), 3)
+        """Of two copies, one that its source holds out stays, or it would be trained on; else the better one."""
+        standing = _HELD_OUT_WORTH.get(self.measured.recording.split, 0.0)
+        return round(standing + sum(self.scores[index] * self.lengths[index] for index in self.kept), 3)
 
-    def kept_lines(self) -> dict[int, Line]:
+    def kept_lines(self, evidence: Evidence | None = None) -> dict[int, Line]:
+        """In the order in which they are spoken."""
         if not (kept := self.kept):
             return {}
-        lines = self.measured.evidence().lines
-        return {index: lines[index] for index in kept}
+        lines = (evidence or self.measured.evidence()).lines
+        starts = {index: placement.span.start for index in kept if (placement := lines[index].placement)}
+        return {index: lines[index] for index in sorted(starts, key=starts.__getitem__)}
 
     def dropping(self, reasons: Mapping[int, Reason]) -> "Selection":
         """A line keeps the first reason that it was given."""
         return replace(self, reasons=tuple(old or reasons.get(index) for index, old in enumerate(self.reasons)))
+
+    def dropped_whole(self) -> "Selection":
+        return replace(self.dropping(dict.fromkeys(self.kept, Reason.DROPPED_SOURCE)), is_barred=True)

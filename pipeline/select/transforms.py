@@ -1,7 +1,7 @@
 """Beam: apply the recipe. Only ids, hashes and `Selection`s cross a shuffle, and every side input is bounded."""
 
 import heapq
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,12 +12,12 @@ from apache_beam.pvalue import AsDict, AsSingleton
 
 from owsmith.pipeline.counts import add_up
 from owsmith.pipeline.runner import spread
-from owsmith.pipeline.select import dedup, overlap, quantile, splits
+from owsmith.pipeline.select import by_source, dedup, overlap, quantile, splits
 from owsmith.pipeline.select.judge import judge
 from owsmith.pipeline.select.selection import Selection
 from owsmith.schemas import storage
 from owsmith.schemas.reasons import Reason
-from owsmith.schemas.recipe import Recipe
+from owsmith.schemas.recipe import Recipe, SourceSettings
 
 
 class _RecipeStep(beam.PTransform):
@@ -25,21 +25,42 @@ class _RecipeStep(beam.PTransform):
         self._recipe = recipe
 
 
+def _drop_low_scores(selection: Selection, floors: dict[str, int]) -> Selection:
+    return quantile.drop_below(selection, floors[selection.language], Reason.LOW_SCORE)
+
+
+def _filter_source(source: str, joined: dict[str, Iterable[Any]], settings: SourceSettings) -> Iterator[Selection]:
+    (errors,), (histogram,) = joined["errors"], joined["scores"]
+    return by_source.filter_source(source, joined["own"], errors, histogram, settings)
+
+
 class FilterLines(_RecipeStep):
     """From each `Measured` to a `Selection`, with a reason for each line that is not what was spoken."""
 
+    def _by_source(self, selections: beam.PCollection) -> beam.PCollection:
+        own = selections | "By source" >> beam.Map(lambda selection: (selection.channel_id, selection))
+
+        def totals(count: Callable[[Selection], dict[Any, int]]) -> beam.PCollection:
+            counted = own | count.__name__ >> beam.MapTuple(lambda source, selection: (source, count(selection)))
+            return counted | f"Add up {count.__name__}" >> beam.CombinePerKey(add_up)
+
+        joined = {"own": own, "errors": totals(by_source.error_sums), "scores": totals(quantile.score_histogram)}
+        return joined | beam.CoGroupByKey() | beam.FlatMapTuple(_filter_source, self._recipe.sources)
+
     def expand(self, measured: beam.PCollection) -> beam.PCollection:
-        settings = self._recipe.filter
-        selections = measured | "Judge" >> spread(partial(judge, settings=settings))
-        if not settings.score_quantile:
+        share, sources = self._recipe.filter.score_quantile, self._recipe.sources
+        selections = measured | "Judge" >> spread(partial(judge, recipe=self._recipe))
+        if sources.are_filtered:
+            selections = self._by_source(selections)
+        if not share:
             return selections
         floors = (
             selections
-            | beam.Map(quantile.score_histogram)
+            | beam.Map(lambda selection: (selection.language, quantile.score_histogram(selection)))
             | beam.CombinePerKey(add_up)
-            | beam.MapTuple(lambda language, scores: (language, quantile.quantile_bin(scores, settings.score_quantile)))
+            | beam.MapTuple(lambda language, scores: (language, quantile.quantile_bin(scores, share)))
         )
-        return selections | beam.Map(quantile.drop_below, AsDict(floors))
+        return selections | beam.Map(_drop_low_scores, AsDict(floors))
 
 
 class ExcludeTestSets(beam.PTransform):

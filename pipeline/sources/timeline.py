@@ -22,8 +22,8 @@ _BREAK: Seconds = 1.0  # stands for speech of unknown length that the source lea
 
 def _placed(cues: Sequence[Cue], span: Span) -> list[Cue]:
     if len(cues) == 1 and not cues[0].span:
-        return [Cue(cues[0].text, span)]
-    return [Cue(cue.text, cue.span and Span(span.start + cue.span.start, span.start + cue.span.end)) for cue in cues]
+        return [replace(cues[0], span=span)]
+    return [replace(cue, span=cue.span and Span(*(span.start + time for time in cue.span))) for cue in cues]
 
 
 def extent(cues: Iterable[Cue]) -> Span:

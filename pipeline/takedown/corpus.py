@@ -1,6 +1,7 @@
 """Take recordings out of a finished corpus, without its input and without a model."""
 
 import posixpath
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -17,8 +18,8 @@ from owsmith.pipeline.export.folder import CorpusFolder
 from owsmith.pipeline.export.ledger import outcome_columns, recording_totals, time_spent, write_ledger_part
 from owsmith.pipeline.export.listings import write_listings
 from owsmith.pipeline.export.manifest import Totals, totals_of
+from owsmith.pipeline.export.rows import window_totals
 from owsmith.pipeline.export.shards import Shard, read_windows, recordings_in, shard_of, write_windows
-from owsmith.pipeline.export.windows import window_totals
 from owsmith.pipeline.takedown.erase import TAKEN_DOWN, holders_of_raw_text
 from owsmith.pipeline.takedown.fingerprint import Fingerprint, Spoken, copied_lines, fingerprint
 from owsmith.pipeline.takedown.register import StoredList, Takedowns
@@ -75,13 +76,15 @@ def _named_in(part: str, corpus: str, asked: Takedowns) -> list[tuple[Row, Finge
 
 
 def _window_span(window_id: str) -> Span:
-    return Span(*(int(milliseconds) / 1000 for milliseconds in window_id.split("_")[-2:]))
+    return Span(*(int(milliseconds) / 1000 for milliseconds in re.findall(r"_(\d{9})", window_id)[-2:]))
 
 
 def _without_copies(row: Row, lines: list[Row], copied: set[int]) -> tuple[Row, list[Row], list[Span]]:
     """A window goes whole. The next build packs its other lines again."""
     windows = {lines[index]["window_id"] for index in copied} - {None}
-    spans, spent = sorted(map(_window_span, windows)), time_spent(row)
+    silences = (Span(**span) for span in row.get("silences") or ())
+    spans, spent = sorted([*map(_window_span, windows), *silences]), time_spent(row)
+    row = row | {"silences": [], "uncaptioned": [each | {"text": ""} for each in row.get("uncaptioned") or ()]}
     lost = sum(round(1000 * (span.end - span.start)) for span in spans)
     spent.update({KEPT: -lost, str(Reason.TAKEN_DOWN): lost})
     holders, changed = holders_of_raw_text([line["raw_text"] for line in lines], copied), []
@@ -140,7 +143,10 @@ def _rewrite_shard(
             if not _is_removed(row, removed):
                 # The window before may lie in another shard, so any that comes after a removed one loses its context.
                 is_after = any(span.start < row["start"] for span in removed.get(row["recording_id"], ()))
-                yield pa.RecordBatch.from_pylist([row | {"prev_text": None} if is_after else row], WINDOW_SCHEMA)
+                # In the columns that the shard had, or it would differ from its neighbours in an older corpus.
+                columns = [each for each in WINDOW_SCHEMA if each.name in row or file.kind != "parquet"]
+                schema = pa.schema(columns, WINDOW_SCHEMA.metadata)
+                yield pa.RecordBatch.from_pylist([row | {"prev_text": None} if is_after else row], schema)
 
     change.files.extend(write_windows(shard, batches, formats, folder.work) if count else [])
     return shard, change

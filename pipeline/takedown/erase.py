@@ -32,7 +32,8 @@ def _erase_copies(path: str, evidence: Evidence, takedowns: Takedowns) -> set[in
         for index in holders_of_raw_text([line.raw for line in evidence.lines], copied):
             lines[index] = replace(lines[index], raw="")
         renderings = tuple(each for each in evidence.renderings if copied.isdisjoint(range(each.first, each.end)))
-        write_evidence(path, replace(evidence, lines=tuple(lines), renderings=renderings))
+        # Which of the audio between the lines is the copy's is not known, so none of it is used.
+        write_evidence(path, replace(evidence, lines=tuple(lines), renderings=renderings, overheard=(), silences=()))
     return copied
 
 
@@ -58,8 +59,12 @@ def honour_takedowns(selection: Selection, takedowns: StoredList) -> Selection:
     if not path:
         return Selection(Measured(recording))
     if recording.fault:
-        storage.remove_file(path)
+        for each in (path, *selection.measured.earlier_paths):
+            storage.remove_file(each)
         return Selection(Measured(recording))
+    for earlier in selection.measured.earlier_paths:
+        if isinstance(found := read_evidence(earlier), Evidence):
+            _erase_copies(earlier, found, takedowns.read())
     copied = _erase_copies(path, selection.measured.evidence(), takedowns.read())
     reasons = (Reason.TAKEN_DOWN if index in copied else reason for index, reason in enumerate(selection.reasons))
     return replace(selection, reasons=tuple(reasons))

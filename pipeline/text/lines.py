@@ -31,6 +31,7 @@ class CaptionLine:
     text: str
     fuller: str  # see `Label`
     cue: Span | None
+    utterance: str = ""
 
 
 def _split(text: str, limit: int) -> list[str]:
@@ -57,7 +58,7 @@ def _lines_of(cue: Cue) -> list[CaptionLine]:
     is_long = len(text) * scale > _PARAGRAPH_LENGTH or (cue.span and cue.span.end - cue.span.start > _PARAGRAPH_SECONDS)
     pieces = _split(text, _PIECE_LENGTH // scale) if is_long else [text]
     if len(pieces) == 1:
-        return [CaptionLine(cue.text, text, fuller, cue.span)]
+        return [CaptionLine(cue.text, text, fuller, cue.span, cue.utterance)]
     lines: list[CaptionLine] = []
     done, total = 0, sum(map(len, pieces))
     for piece in pieces:
@@ -65,7 +66,7 @@ def _lines_of(cue: Cue) -> list[CaptionLine]:
         if cue.span:
             pace = (cue.span.end - cue.span.start) / total
             span = Span(cue.span.start + done * pace, cue.span.start + (done + len(piece)) * pace)
-        lines.append(CaptionLine("" if lines else cue.text, piece, piece, span))
+        lines.append(CaptionLine("" if lines else cue.text, piece, piece, span, cue.utterance))
         done += len(piece)
     return lines
 

@@ -7,8 +7,17 @@ import regex
 from owsmith.schemas.evidence import MachineSigns
 
 _MIN_LENGTH = 200  # a shorter text may lack a comma or a capital by chance
-_MARK = regex.compile(r"[.,!?;:…。，、！？،؟।॥።፣၊။](?!\d)")
-_UNPUNCTUATED_SCRIPT = regex.compile(r"[\p{Thai}\p{Lao}\p{Khmer}\p{Tibetan}]")
+MARKS = ".,!?;:…。，、！？،؟।॥።፣၊။"
+UNPUNCTUATED_SCRIPTS = r"\p{Thai}\p{Lao}\p{Khmer}\p{Tibetan}"
+_MARK = regex.compile(rf"[{MARKS}](?!\d)")
+_UNPUNCTUATED_SCRIPT = regex.compile(f"[{UNPUNCTUATED_SCRIPTS}]")
+
+
+def lacks_style(texts: list[str]) -> bool:
+    """For a text of any length: it has no mark, and not both cases."""
+    whole = " ".join(texts)
+    has_both_cases = regex.search(r"\p{Lu}", whole) and regex.search(r"\p{Ll}", whole)
+    return not (has_both_cases or _MARK.search(whole) or _UNPUNCTUATED_SCRIPT.search(whole))
 
 
 def machine_signs(texts: list[str]) -> MachineSigns:

@@ -1,0 +1,55 @@
+"""Beam: the repairs that need a model. Each passes its input on unchanged unless the recipe names one."""
+
+import apache_beam as beam
+
+from owsmith.pipeline.measure.store import EvidenceStore
+from owsmith.pipeline.repair.relabel import Job, Relabeller
+from owsmith.pipeline.repair.restore import Restorer
+from owsmith.pipeline.runner import spread
+from owsmith.pipeline.select.selection import Selection
+from owsmith.pipeline.sources.transforms import WithAudio
+from owsmith.schemas import storage
+from owsmith.schemas.recipe import Recipe
+
+
+def _as_it_was(job: Job) -> Selection:
+    return job.selection
+
+
+class Relabel(beam.PTransform):
+    """Add a model's lines to each `Selection`, for the speech that has no usable caption. It follows `FilterLines`."""
+
+    def __init__(self, recipe: Recipe, evidence: storage.StrPath) -> None:
+        self._relabeller = (
+            Relabeller.of(recipe, EvidenceStore.at(evidence, recipe.measure)) if recipe.relabel.model else None
+        )
+
+    def expand(self, selections: beam.PCollection) -> beam.PCollection:
+        if not self._relabeller:
+            return selections
+        looked_up = selections | "Look up" >> spread(self._relabeller.recall)
+        known = looked_up | "Known" >> beam.Filter(lambda each: not isinstance(each, Job))
+        work = WithAudio(
+            self._relabeller.relabel,
+            lambda job: job.selection.measured.recording,
+            "Relabelling",
+            lambda job: job.seconds,
+            _as_it_was,
+        )
+        new = looked_up | "New" >> beam.Filter(lambda each: isinstance(each, Job)) | "Relabel" >> work
+        return (known, new) | beam.Flatten() | "Settle" >> beam.Reshuffle()
+
+
+class RestoreStyle(beam.PTransform):
+    """Give case and punctuation to the lines of each `Selection` that lacks them. It comes last before writing."""
+
+    def __init__(self, recipe: Recipe, evidence: storage.StrPath) -> None:
+        self._restorer = (
+            Restorer.of(recipe, EvidenceStore.at(evidence, recipe.measure)) if recipe.restore.model else None
+        )
+
+    def expand(self, selections: beam.PCollection) -> beam.PCollection:
+        if not self._restorer:
+            return selections
+        restore = spread(self._restorer.restore, "Restoring", lambda selection: selection.seconds)
+        return selections | "Deal out" >> beam.Reshuffle() | "Restore" >> restore | "Settle" >> beam.Reshuffle()
