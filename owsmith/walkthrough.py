@@ -1,7 +1,8 @@
-"""Build a corpus from the sample that ships with the package, and train a little on it."""
+"""Build a corpus from the sample that ships with the package, audit it, and train a little on it."""
 
 from importlib import resources
 
+from owsmith.pipeline.audit.run import audit
 from owsmith.pipeline.build import build
 from owsmith.pipeline.export.folder import refuse_unless_empty
 from owsmith.schemas import storage
@@ -19,7 +20,7 @@ def copy_sample(folder: storage.StrPath) -> None:
 
 
 def demo(out: storage.StrPath = "owsmith-demo", *, workers: int | None = None, progress: bool = False) -> Manifest:
-    """Copy the sample to `out/raw`, build `out/corpus`, and train in `out/run`. The sample's voices are synthetic."""
+    """Copy the sample to `out/raw`, and make `corpus`, `audit` and `run` beside it. Its voices are synthetic."""
     folder = storage.absolute(out)
     raw, corpus, mark = (storage.join(folder, name) for name in ("raw", "corpus", ".owsmith-demo"))
     if not storage.exists(mark):
@@ -27,6 +28,7 @@ def demo(out: storage.StrPath = "owsmith-demo", *, workers: int | None = None, p
         storage.write_bytes(mark, b"")
     copy_sample(raw)
     manifest = build(raw, corpus, formats=("parquet", "shar"), workers=workers, progress=progress)
+    audit(corpus, storage.join(folder, "audit"), workers=workers)
     run = storage.join(folder, "run")
     if "://" not in run and not storage.exists(storage.join(run, MODEL_FOLDER)):  # a run needs a local folder
         from owsmith.trainer.train import train  # imports torch, which the build's driver does without

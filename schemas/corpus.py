@@ -76,7 +76,7 @@ RECORDING_SCHEMA = pa.schema(
         ("repeats", pa.bool_()),
         ("machine_made", pa.bool_()),
         ("source_split", pa.string()),
-        ("uncaptioned", _TIMED_TEXT),
+        ("uncaptioned", pa.list_(pa.struct([*_TIMED_TEXT.value_type, ("reason", pa.string())]))),
         ("silences", _SPANS),
         ("passing", pa.struct([(name, pa.list_(pa.float32())) for name in THRESHOLDS])),
     ]

@@ -9,7 +9,7 @@ from owsmith.schemas.units import Seconds
 
 # Part of every evidence key. Raise it when stored records would be misread, or measuring gives other results.
 EVIDENCE_VERSION = 3
-OVERHEARD: Seconds = 15.0  # of each stretch of uncaptioned speech
+OVERHEARD: Seconds = 15.0  # the most of a stretch without a line whose text is kept
 
 
 class Word(NamedTuple):
@@ -68,6 +68,7 @@ class Line:
     testimony: Testimony | None = None
     taken_down: bool = False  # its words have been erased
     utterance: str = ""  # the source's id for it
+    overheard: str = ""  # if it has no place, what the aligner heard while it was shown
     by_model: bool = False  # written by the relabelling model; such lines come after all of the track's
     restored: bool = False  # `text` has a language model's case and punctuation
 

@@ -46,6 +46,11 @@ def shard_files(manifest: Manifest) -> list[CorpusFile]:
     return []
 
 
+def ledger_parts(manifest: Manifest) -> list[str]:
+    """Each name is that of a file in ledger/recordings, and of the one with their lines in ledger/lines."""
+    return [posixpath.basename(file.path) for file in manifest.files if file.path.startswith("ledger/recordings/")]
+
+
 def read_index(path: str) -> Iterator[Row]:
     with storage.open_unzipped(path) as index:
         yield from map(json.loads, index)

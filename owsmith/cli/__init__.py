@@ -9,14 +9,12 @@ from typing import Annotated
 import typer
 
 import owsmith
-from owsmith.cli import models, training
-from owsmith.cli.options import option
+from owsmith.cli import auditing, models, training
+from owsmith.cli.options import AllowPipes, Exclude, License, Runner, Workers, option
 from owsmith.schemas.crawl import CrawlSettings
 from owsmith.schemas.errors import UserError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-
-Workers = Annotated[int | None, typer.Option(metavar="N", help="Processes on this machine.  [default: one a core]")]
 
 
 def _print_version(wanted: bool) -> None:
@@ -91,22 +89,18 @@ def build(
     context: typer.Context,
     inputs: Annotated[list[str], typer.Argument(metavar="INPUT...", help="Media with captions, or other corpora.")],
     out: Annotated[str, typer.Option(metavar="CORPUS", help="A new folder, or a corpus to resume or update.")],
-    recipe: Annotated[str, typer.Option(metavar="NAME|FILE", help="default, owsm-v4, or a TOML file.")] = "default",
+    recipe: Annotated[str, typer.Option(metavar="NAME|FILE", help="A built-in recipe, or a TOML file.")] = "default",
     formats: Annotated[
         str, typer.Option("--format", metavar="LIST", help="Any of parquet,shar,espnet,nemo.")
     ] = "parquet",
-    exclude: Annotated[
-        list[str] | None, typer.Option(metavar="TESTSET", help="Keep this text out of the corpus. May be repeated.")
-    ] = None,
-    license: Annotated[str | None, typer.Option(metavar="NAME", help="The licence of files with no metadata.")] = None,
+    exclude: Exclude = None,
+    license: License = None,
     evidence: Annotated[
         str | None, typer.Option(metavar="DIR", help="Where measurements are kept.  [default: CORPUS/evidence]")
     ] = None,
-    allow_pipes: Annotated[
-        bool, typer.Option("--allow-pipes", help="Run the commands in Kaldi and Lhotse manifests.")
-    ] = False,
+    allow_pipes: AllowPipes = False,
     workers: Workers = None,
-    runner: Annotated[str, typer.Option(metavar="NAME", help="local, spark, flink or dataflow.")] = "local",
+    runner: Runner = "local",
 ) -> None:
     """Build a corpus of 30 s windows. Whatever follows `--` goes to Beam."""
     from owsmith.cli.summary import print_summary
@@ -146,16 +140,19 @@ def takedown(
 
 @app.command()
 def demo(
-    out: Annotated[str, typer.Option(metavar="DIR", help="Gets the sample, its corpus and a run.")] = "owsmith-demo",
+    out: Annotated[
+        str, typer.Option(metavar="DIR", help="Gets the sample, its corpus, an audit and a run.")
+    ] = "owsmith-demo",
     workers: Workers = None,
 ) -> None:
-    """Build a corpus from a bundled sample of synthetic voices with planted faults, and train a little on it."""
+    """Build a corpus from a bundled sample of synthetic voices with planted faults; audit it; train a little."""
     from owsmith.cli.summary import print_demo
 
     print("The sample's voices are synthetic. The first run downloads about 820 MB of models.", file=sys.stderr)
     print_demo(owsmith.demo(out, workers=workers, progress=True), out)
 
 
+app.command()(auditing.audit)
 app.command()(training.train)
 app.command()(training.evaluate)
 app.command()(models.transcribe)
@@ -166,7 +163,9 @@ def main() -> None:
     arguments = sys.argv[1:]
     own = arguments.index("--") if "--" in arguments else len(arguments)
     # Beam logs a traceback for each exception, and the exception itself says all that a user needs.
-    logging.basicConfig(level=logging.CRITICAL if own == len(arguments) or arguments[0] != "build" else logging.WARNING)
+    logging.basicConfig(
+        level=logging.CRITICAL if own == len(arguments) or arguments[0] not in ("build", "audit") else logging.WARNING
+    )
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # titles and ids may be in any script
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -107,6 +107,7 @@ def print_demo(manifest: Manifest, out: str) -> None:
     )
     new_console().print(found)
     print_summary(manifest, corpus)
+    print(f"Open {posixpath.join(out, 'audit', 'report.html')} to see and hear what was found.")
     run = posixpath.join(out, "run")
     if storage.exists(storage.absolute(run)):
         print(f"owsm-tiny took its first steps in {run}. It needs many more, and more speech, to be of use.")

@@ -72,6 +72,9 @@ class _Aligner:
     def transcript(self, span: Span) -> str:
         return self.greedy.text_between(*self._frames(span), self.symbols)
 
+    def overheard(self, span: Span | None) -> str:
+        return self.transcript(Span(span.start, min(span.end, span.start + OVERHEARD))) if span else ""
+
     def _frames(self, span: Span) -> tuple[int, int]:
         return round(span.start / self.frame), round(span.end / self.frame)
 
@@ -158,9 +161,16 @@ def place_lines(
     }
     return Alignment(
         [
-            Line(line.raw, script.label, line.cue, placements.get(index), language)
+            Line(
+                line.raw,
+                script.label,
+                line.cue,
+                placements.get(index),
+                language,
+                overheard="" if index in placements else aligner.overheard(line.cue),
+            )
             for index, (line, script) in enumerate(zip(lines, scripts, strict=True))
         ],
         [Span(round(start, 3), round(end, 3)) for start, end in uncaptioned],
-        [aligner.transcript(Span(start, min(end, start + OVERHEARD))) for start, end in uncaptioned],
+        list(map(aligner.overheard, uncaptioned)),
     )

@@ -40,8 +40,8 @@ def write_clips(folder: str, path: str, rows: Iterable[Row]) -> CorpusFile:
     return write_lines(folder, path, "audio", lines())
 
 
-def read_clip_rows(path: str) -> Iterator[Row]:
-    for entry in read_index(path):
+def read_clip_rows(path: str, ids: set[str] | None = None) -> Iterator[Row]:
+    for entry in (each for each in read_index(path) if ids is None or each["id"] in ids):
         clip = storage.join(clip_folder(path), posixpath.basename(entry.pop("audio_filepath")))
         row = {column: entry.pop(name) for column, name in _RENAMED.items()} | entry
         row |= {column: to_iso639_3(entry[name]) for column, name in _LANGUAGES.items()}

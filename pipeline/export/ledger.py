@@ -2,9 +2,9 @@
 
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
-from itertools import zip_longest
+from itertools import chain, groupby, pairwise, repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -43,7 +43,7 @@ def _uncaptioned(selection: Selection, evidence: Evidence) -> Iterator[tuple[Spa
     """Speech in the place of a line that could not be found there shares that line's reason."""
     ends: list[Seconds] = []
     skipped = {}
-    for line, reason in zip(evidence.lines, selection.reasons, strict=False):
+    for line, reason in zip(evidence.layers[0][1].lines, selection.reasons, strict=False):
         if line.placement:
             ends.append(line.placement.span.end)
         elif reason in _BLAMES_SPEECH:
@@ -52,8 +52,21 @@ def _uncaptioned(selection: Selection, evidence: Evidence) -> Iterator[tuple[Spa
         yield span, skipped.get(bisect_right(ends, sum(span) / 2)) or Reason.UNCAPTIONED_SPEECH
 
 
+def paint(layers: Sequence[tuple[Span, str]], duration: Seconds) -> Iterator[tuple[int, int, str]]:
+    """Stretches in milliseconds, each with the name of the last layer that covers it. The first must cover all."""
+    spans = np.rint(1000 * np.array([span for span, _ in layers]).clip(0, duration)).astype(int)
+    edges = np.unique(spans)
+    top = np.zeros(len(edges), int)
+    for layer, (first, last) in enumerate(np.searchsorted(edges, spans)):
+        top[first:last] = layer
+    pieces = zip(pairwise(edges.tolist()), top.tolist(), strict=False)
+    for name, run in groupby(pieces, lambda piece: str(layers[piece[1]][1])):
+        own = [span for span, _ in run]
+        yield own[0][0], own[-1][1], name
+
+
 def account(selection: Selection, evidence: Evidence, kept: Iterable[Span]) -> Counter[str]:
-    """Milliseconds by reason. Each layer paints over the last, so every one has exactly one."""
+    """Milliseconds by reason; every one has exactly one."""
     # Speech that a model failed to relabel keeps the reason for which its caption went.
     lines = [
         pair
@@ -62,20 +75,15 @@ def account(selection: Selection, evidence: Evidence, kept: Iterable[Span]) -> C
     ]
     layers: list[tuple[Span, str]] = [
         (Span(0.0, evidence.duration), Reason.NO_SPEECH),
-        *_uncaptioned(selection, evidence.layers[0][1]),
+        *_uncaptioned(selection, evidence),
         *((line.placement.span, reason) for line, reason in lines if line.placement and reason),
         *((span, Reason.CORRUPT_AUDIO) for span in evidence.damaged),
         *((gap.span, _ABSENT) for gap in evidence.gaps),
         *((span, KEPT) for span in kept),
     ]
-    spans = np.rint(1000 * np.array([span for span, _ in layers]).clip(0, evidence.duration)).astype(int)
-    edges = np.unique(spans)
-    top = np.zeros(len(edges), int)
-    for layer, (first, last) in enumerate(np.searchsorted(edges, spans)):
-        top[first:last] = layer
     totals: Counter[str] = Counter()
-    for layer, length in zip(top.tolist(), np.diff(edges).tolist(), strict=False):
-        totals[str(layers[layer][1])] += length
+    for start, end, outcome in paint(layers, evidence.duration):
+        totals[outcome] += end - start
     del totals[_ABSENT]  # it was never input
     return totals
 
@@ -114,7 +122,9 @@ def _recording_row(recording: Recording, fault: Fault | None, spent: Counter[str
     return row | {"license": recording.license, "source_split": recording.split} | outcome_columns(fault, spent)
 
 
-def _line_rows(selection: Selection, evidence: Evidence, windows: list[Window], borderline: set[int]) -> Iterator[Row]:
+def _line_rows(
+    selection: Selection, evidence: Evidence, windows: list[Window], borderline: list[bool]
+) -> Iterator[Row]:
     homes = {index: spoken_window_id(selection.id, evidence, window) for window in windows for index in window.lines}
     for index, (line, reason) in enumerate(zip(evidence.lines, selection.reasons, strict=True)):
         row = {
@@ -124,6 +134,7 @@ def _line_rows(selection: Selection, evidence: Evidence, windows: list[Window], 
             "text": line.text,
             "caption_start": line.cue and line.cue.start,
             "caption_end": line.cue and line.cue.end,
+            "heard_text": line.overheard or None,
             "witness_gain": line.testimony and line.testimony.gain,
             "language": line.language,
             "language_read": line.read and line.read.language,
@@ -133,7 +144,7 @@ def _line_rows(selection: Selection, evidence: Evidence, windows: list[Window], 
             "window_id": homes.get(index),
             "utterance_id": line.utterance or None,
             "witness_dispute": line.testimony and line.testimony.dispute,
-            "borderline": index in borderline,
+            "borderline": borderline[index],
             "label_source": evidence.label_source(line),
             "target_language": evidence.subtitled if evidence.is_translation(line) else None,
             "duplicate_split": selection.rival_splits.get(selection.duplicate_of.get(index, "")),
@@ -166,7 +177,10 @@ def _entry(selection: Selection, recipe: Recipe) -> tuple[Row, list[Row]]:
         "label_source": evidence.label_source(),
         "machine_made": evidence.machine_made,
         "uncaptioned": [
-            span._asdict() | {"text": text} for span, text in zip_longest(evidence.uncaptioned, evidence.overheard)
+            span._asdict() | {"text": text, "reason": str(reason)}
+            for (span, reason), text in zip(
+                _uncaptioned(selection, evidence), chain(evidence.overheard, repeat("")), strict=False
+            )
         ],
         "silences": [span._asdict() for span in silences],
         "passing": passing,
@@ -209,7 +223,7 @@ class LedgerPart(NamedTuple):
     credits: str  # the path of its piece of the attribution file
 
 
-def write_ledger(part: tuple[int, Iterable[Selection]], recipe: Recipe, folder: str) -> LedgerPart:
+def write_ledger(part: tuple[int, Iterable[Selection]], recipe: Recipe, folder: str, work: str) -> LedgerPart:
     name, totals, credits = f"part-{part[0]:06}", Totals(), []
 
     def entries() -> Iterator[tuple[Row, list[Row]]]:
@@ -220,5 +234,5 @@ def write_ledger(part: tuple[int, Iterable[Selection]], recipe: Recipe, folder: 
             yield row, lines
 
     files = write_ledger_part(f"{name}.parquet", entries(), folder)
-    storage.write_bytes(credits_path := storage.join(folder, "credits", name), b"".join(credits))
+    storage.write_bytes(credits_path := storage.join(work, "credits", name), b"".join(credits))
     return LedgerPart(files, dict(totals), credits_path)

@@ -26,6 +26,10 @@ def window_id(recording_id: str, span: Span, target: str | None = None) -> str:
     return f"{name}_{round(span.start * 1000):09}_{round(span.end * 1000):09}" + (f"_st_{target}" if target else "")
 
 
+def window_span(identifier: str) -> Span:
+    return Span(*(int(milliseconds) / 1000 for milliseconds in re.findall(r"_(\d{9})", identifier)[-2:]))
+
+
 def _own_target(evidence: Evidence, line: Line) -> str | None:
     return evidence.subtitled if evidence.is_translation(line) else None
 

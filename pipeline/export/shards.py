@@ -59,6 +59,23 @@ def read_windows(corpus: str, file: CorpusFile) -> Iterator[Row]:
         yield from read_clip_rows(path)
 
 
+def find_windows(corpus: str, file: CorpusFile, ids: set[str]) -> Iterator[Row]:
+    """Those of a shard's windows that have these ids, reading little other audio."""
+    path = storage.join(corpus, file.path)
+    if file.kind == "parquet":
+        with storage.open_to_read(path, read_ahead=False) as content:
+            table = pq.ParquetFile(content)
+            for group in range(table.num_row_groups):
+                if not ids.isdisjoint(names := table.read_row_group(group, ["id"])[0].to_pylist()):
+                    yield from table.read_row_group(group).filter([name in ids for name in names]).to_pylist()
+    elif file.kind == "shar":
+        cuts = read_cuts(path)
+        for number in (number for number, cut in enumerate(cuts) if cut["id"] in ids):
+            yield from read_shar(path, cuts, [number])
+    else:
+        yield from read_clip_rows(path, ids)
+
+
 def recordings_in(corpus: str, file: CorpusFile) -> set[str]:
     """Without reading any audio."""
     path = storage.join(corpus, file.path)

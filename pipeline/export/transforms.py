@@ -36,8 +36,8 @@ def _totals(written: LedgerPart | Clips) -> dict[tuple[str, ...], int]:
 class WriteLedger(beam.PTransform):
     """From the `Selection`s to the ledger's files in a folder. Gives a `LedgerPart` for each pair of them."""
 
-    def __init__(self, recipe: Recipe, folder: str) -> None:
-        self._write = partial(write_ledger, recipe=recipe, folder=folder)
+    def __init__(self, recipe: Recipe, folder: str, work: str) -> None:
+        self._write = partial(write_ledger, recipe=recipe, folder=folder, work=work)
 
     def expand(self, selections: beam.PCollection) -> beam.PCollection:
         rows = selections | beam.Map(lambda selection: 1 + len(selection.reasons)) | "Rows" >> beam.CombineGlobally(sum)
@@ -95,7 +95,7 @@ class WriteCorpus(beam.PTransform):
             | "Any kept" >> beam.Filter(lambda selection: selection.kept)
             | "Cut" >> WithAudio(cut, lambda each: each.measured.recording, "Cutting", lambda each: each.seconds)
         )
-        ledger, shards = selections | WriteLedger(recipe, folder.work), self._shards(clips)
+        ledger, shards = selections | WriteLedger(recipe, folder.work, folder.work), self._shards(clips)
         credits = (
             ledger
             | "Credits" >> beam.Map(lambda part: part.credits)

@@ -69,10 +69,10 @@ class ExcludeTestSets(beam.PTransform):
     def __init__(self, recipe: Recipe, test_sets: Sequence[storage.StrPath]) -> None:
         self._length = recipe.dedup.overlap_words
         paths = map(storage.absolute, test_sets)
-        self._phrases = overlap.merge_phrases(overlap.test_set_phrases(path, self._length) for path in paths)
+        self.phrases = overlap.merge_phrases(overlap.test_set_phrases(path, self._length) for path in paths)
 
     def expand(self, selections: beam.PCollection) -> beam.PCollection:
-        phrases = AsSingleton(selections.pipeline | beam.Create([self._phrases]))
+        phrases = AsSingleton(selections.pipeline | beam.Create([self.phrases]))
         return selections | beam.Map(overlap.drop_overlap, phrases, self._length, Reason.EXCLUDED)
 
 

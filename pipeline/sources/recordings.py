@@ -115,6 +115,10 @@ def _named(group: FileGroup, license: str) -> Recording:
     return Recording(identifier, path, name, channel_id=within or identifier, license=license)
 
 
+def name_of(group: FileGroup) -> str:
+    return _named(group, UNKNOWN).name
+
+
 def crashed(recording: Recording) -> Recording:
     return replace(recording, fault=Fault(Reason.CORRUPT_AUDIO, "opening the file crashed the decoder"))
 

@@ -1,7 +1,7 @@
 """Beam: find the recordings."""
 
 import posixpath
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
@@ -15,7 +15,13 @@ from owsmith.pipeline.corpora.source import Source, Utterance
 from owsmith.pipeline.runner import spread
 from owsmith.pipeline.sources.archives import batch_key, unpack
 from owsmith.pipeline.sources.folders import FileGroup
-from owsmith.pipeline.sources.recordings import crashed, describe_recording, settle_identity, unreadable_recording
+from owsmith.pipeline.sources.recordings import (
+    crashed,
+    describe_recording,
+    name_of,
+    settle_identity,
+    unreadable_recording,
+)
 from owsmith.schemas import storage
 from owsmith.schemas.licenses import UNSPECIFIED, normalise_license
 from owsmith.schemas.recipe import Recipe
@@ -61,9 +67,16 @@ class ListRecordings(beam.PTransform):
     """A `Recording` for each media file, chapter or video of the inputs, with a fault where one is plain undecoded."""
 
     def __init__(
-        self, inputs: Sequence[storage.StrPath], recipe: Recipe, license: str | None = None, allow_pipes: bool = False
+        self,
+        inputs: Sequence[storage.StrPath],
+        recipe: Recipe,
+        license: str | None = None,
+        allow_pipes: bool = False,
+        only: Collection[str] | None = None,
     ) -> None:
+        """`only` has the ledger's `file` of each recording that is wanted, and spares opening the others."""
         self._inputs, self._allow_pipes = sorted({storage.absolute(path) for path in inputs}), allow_pipes
+        self._only = only
         own_license = normalise_license(license) if license else UNSPECIFIED
         self._licensing: dict[str, Any] = {"permitted": recipe.input.licenses, "own_license": own_license}
 
@@ -83,6 +96,7 @@ class ListRecordings(beam.PTransform):
         files = (
             read
             | "Files" >> beam.Filter(lambda each: isinstance(each, FileGroup))
+            | "Wanted files" >> beam.Filter(lambda group, only: only is None or name_of(group) in only, self._only)
             | "Describe" >> spread(partial(describe_recording, **self._licensing), if_killed=unreadable_recording)
         )
         listed = (
@@ -90,6 +104,7 @@ class ListRecordings(beam.PTransform):
             | _of_kind(Utterance)
             | "By recording" >> beam.GroupBy(joining_key)
             | "Join" >> beam.FlatMapTuple(lambda _, utterances: join_utterances(utterances))
+            | "Wanted" >> beam.Filter(lambda recording, only: only is None or recording.name in only, self._only)
             | "Describe listed" >> spread(partial(describe_listed, **self._licensing), if_killed=crashed)
         )
         return (

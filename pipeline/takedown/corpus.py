@@ -1,7 +1,5 @@
 """Take recordings out of a finished corpus, without its input and without a model."""
 
-import posixpath
-import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -18,14 +16,14 @@ from owsmith.pipeline.export.folder import CorpusFolder
 from owsmith.pipeline.export.ledger import outcome_columns, recording_totals, time_spent, write_ledger_part
 from owsmith.pipeline.export.listings import write_listings
 from owsmith.pipeline.export.manifest import Totals, totals_of
-from owsmith.pipeline.export.rows import window_totals
+from owsmith.pipeline.export.rows import window_span, window_totals
 from owsmith.pipeline.export.shards import Shard, read_windows, recordings_in, shard_of, write_windows
 from owsmith.pipeline.takedown.erase import TAKEN_DOWN, holders_of_raw_text
 from owsmith.pipeline.takedown.fingerprint import Fingerprint, Spoken, copied_lines, fingerprint
 from owsmith.pipeline.takedown.register import StoredList, Takedowns
 from owsmith.schemas import storage
 from owsmith.schemas.corpus import WINDOW_SCHEMA, CorpusFile, Manifest, Row
-from owsmith.schemas.reading import shard_files
+from owsmith.schemas.reading import ledger_parts, shard_files
 from owsmith.schemas.reasons import KEPT, Reason
 from owsmith.schemas.records import Fault, Span
 
@@ -42,10 +40,6 @@ class Change(NamedTuple):
     totals: Totals  # to be added
     removed: dict[str, list[Span]]  # by recording: the stretches whose windows go
     emptied: list[str]
-
-
-def _ledger_parts(manifest: Manifest) -> list[str]:
-    return [posixpath.basename(file.path) for file in manifest.files if file.path.startswith("ledger/recordings/")]
 
 
 def _rows(corpus: str, table: str, part: str) -> Iterator[Row]:
@@ -75,21 +69,18 @@ def _named_in(part: str, corpus: str, asked: Takedowns) -> list[tuple[Row, Finge
     return [(row, fingerprint(_spoken(lines))) for row, lines in _entries(corpus, part) if is_asked(row)]
 
 
-def _window_span(window_id: str) -> Span:
-    return Span(*(int(milliseconds) / 1000 for milliseconds in re.findall(r"_(\d{9})", window_id)[-2:]))
-
-
 def _without_copies(row: Row, lines: list[Row], copied: set[int]) -> tuple[Row, list[Row], list[Span]]:
     """A window goes whole. The next build packs its other lines again."""
     windows = {lines[index]["window_id"] for index in copied} - {None}
     silences = (Span(**span) for span in row.get("silences") or ())
-    spans, spent = sorted([*map(_window_span, windows), *silences]), time_spent(row)
+    spans, spent = sorted([*map(window_span, windows), *silences]), time_spent(row)
     row = row | {"silences": [], "uncaptioned": [each | {"text": ""} for each in row.get("uncaptioned") or ()]}
     lost = sum(round(1000 * (span.end - span.start)) for span in spans)
     spent.update({KEPT: -lost, str(Reason.TAKEN_DOWN): lost})
     holders, changed = holders_of_raw_text([line["raw_text"] for line in lines], copied), []
     for index, line in enumerate(lines):
         line = line | (_ERASED_LINE if index in copied else {"raw_text": ""} if index in holders else {})
+        line = line | ({"heard_text": None} if line["end"] is None else {})  # it was heard in other lines' time
         is_gone = index in copied or line["window_id"] in windows
         changed.append(line | {"reason": str(Reason.TAKEN_DOWN), "window_id": None} if is_gone else line)
     fault = row["reason"] and Fault(row["reason"], row["detail"])
@@ -160,13 +151,13 @@ class OpenCorpus:
 
     def find(self, asked: Takedowns) -> list[tuple[Row, Fingerprint]]:
         """The ledger's rows for the recordings that are asked for, each with its fingerprint."""
-        found = self.map(partial(_named_in, corpus=self.folder.path, asked=asked), _ledger_parts(self.manifest))
+        found = self.map(partial(_named_in, corpus=self.folder.path, asked=asked), ledger_parts(self.manifest))
         return [entry for entries in found for entry in entries]
 
     def remove(self, takedowns: StoredList) -> list[str]:
         """Apply the corpus's list of takedowns, and return the recordings that lost anything."""
         folder, files = self.folder, {file.path: file for file in self.manifest.files}
-        changes = self.map(partial(_rewrite_ledger, folder=folder, takedowns=takedowns), _ledger_parts(self.manifest))
+        changes = self.map(partial(_rewrite_ledger, folder=folder, takedowns=takedowns), ledger_parts(self.manifest))
         removed = {name: spans for change in changes for name, spans in change.removed.items()}
         formats = {file.kind for file in files.values()}
         rewrite = partial(_rewrite_shard, folder=folder, removed=removed, formats=formats)

@@ -28,7 +28,10 @@ def _erase_copies(path: str, evidence: Evidence, takedowns: Takedowns) -> set[in
         for line in evidence.lines
     ]
     if copied := copied_lines(spoken, takedowns.speech):
-        lines = [_erased(line) if index in copied else line for index, line in enumerate(evidence.lines)]
+        lines = [
+            replace(_erased(line) if index in copied else line, overheard="")
+            for index, line in enumerate(evidence.lines)
+        ]
         for index in holders_of_raw_text([line.raw for line in evidence.lines], copied):
             lines[index] = replace(lines[index], raw="")
         renderings = tuple(each for each in evidence.renderings if copied.isdisjoint(range(each.first, each.end)))
