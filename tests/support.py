@@ -1,13 +1,22 @@
 """Inputs and readers that several test files need."""
 
+import pickle
 import random
+import uuid
 from pathlib import Path
 
+import apache_beam as beam
 import av
 import numpy as np
 import pyarrow.parquet as pq
+from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 from owsmith.pipeline.audio import decode
+from owsmith.pipeline.audit.exhibits import make_exhibits
+from owsmith.pipeline.audit.ledger import Part
+from owsmith.pipeline.audit.report import make_report
+from owsmith.pipeline.audit.summary import merge_summaries, summarise
+from owsmith.pipeline.export.ledger import write_ledger
 from owsmith.pipeline.measure.store import Measured, write_evidence
 from owsmith.pipeline.select.judge import judge
 from owsmith.schemas import evidence as records
@@ -93,3 +102,25 @@ def measured(folder, name, lines, channel=None, **fields):
 
 def selected(folder, name, lines, **fields):
     return judge(measured(folder, name, lines, **fields), load_recipe())
+
+
+def select(folder, recordings, *steps):
+    def keep(selection):
+        (folder / f"{uuid.uuid4()}.result").write_bytes(pickle.dumps(selection))
+
+    with beam.Pipeline(FnApiRunner()) as pipeline:
+        selections = pipeline | beam.Create(recordings)
+        for step in steps:
+            selections |= step
+        _ = selections | beam.Map(keep)
+    return {each.id: each for each in (pickle.loads(file.read_bytes()) for file in folder.glob("*.result"))}
+
+
+def audit_of(folder, selections):
+    """The report on made-up recordings, by way of a real ledger in two parts."""
+    recipe, parts = load_recipe(), [selections[::2], selections[1::2]]
+    for part in enumerate(parts):
+        write_ledger(part, recipe, str(folder), str(folder))
+    summary = merge_summaries(summarise((Part(str(folder), f"part-{at:06}.parquet"), None, None)) for at in range(2))
+    report = make_report(summary, None, recipe)
+    return report | make_exhibits(summary, [finding["kind"] for finding in report["findings"]])

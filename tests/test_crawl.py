@@ -89,6 +89,7 @@ def test_a_crawl_builds_into_a_corpus_with_its_credit(crawled, tmp_path):
     assert {(row["license"], row["source_url"]) for row in rows(tmp_path / "data") if "stars" in row["id"]} == {
         ("CC-BY", f"https://www.youtube.com/watch?v={video_id('stars')}")
     }
+    assert list(owsmith.read_manifest(tmp_path).translated["eng"]) == ["deu"]
     evidence = json.loads(next(crawled[0].glob("*/stars*/*.info.json")).read_text())
     assert (evidence["license"], evidence["channel"]) == (youtube.CC_BY, "=The sea channel")
     credit = next(line for line in (tmp_path / "attribution.csv").read_text().splitlines() if "stars" in line)

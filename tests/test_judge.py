@@ -98,4 +98,4 @@ def test_each_line_without_a_place_has_its_own_reason(tmp_path):
 )
 def test_the_recipes_filters(tmp_path, recipe, setting, reason):
     recording = measured(tmp_path, "a", spoken(TEXT, char_error=0.1), automatic=True)
-    assert set(judge(recording, recipe.changed(filter=setting).filter).reasons) == {reason}
+    assert set(judge(recording, recipe.changed(filter=setting)).reasons) == {reason}

@@ -11,7 +11,8 @@ from owsmith import Reason, load_recipe
 from owsmith.pipeline.counts import add_up
 from owsmith.pipeline.export import plan
 from owsmith.pipeline.export.ledger import account
-from owsmith.pipeline.export.windows import Clip, Clips, window_id
+from owsmith.pipeline.export.rows import window_id
+from owsmith.pipeline.export.windows import Clip, Clips
 from owsmith.pipeline.select.pack import pack
 from owsmith.pipeline.select.selection import Selection
 from owsmith.schemas.evidence import Line, Placement, Word
@@ -55,7 +56,7 @@ def test_a_window_holds_only_kept_lines_and_every_second_is_counted_once(seed):
         assert before.span.end <= window.span.start
         assert not window.follows or before.lines[-1] + 1 == window.lines[0]
 
-    spent = account(Selection(None, tuple(reasons)).dropping(unpacked), evidence, windows)
+    spent = account(Selection(None, tuple(reasons)).dropping(unpacked), evidence, [each.span for each in windows])
     assert spent.total() == pytest.approx(1000 * evidence.duration, abs=0.51)
     assert spent["kept"] == pytest.approx(1000 * sum(end - start for _, (start, end), _ in windows), abs=0.01)
 

@@ -1,36 +1,20 @@
 """Dedup, exclusion and splits, through their Beam transforms, on made-up evidence."""
 
 import json
-import pickle
 import random
-import uuid
 from collections import Counter
 from dataclasses import replace
 
-import apache_beam as beam
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from hypothesis import given
 from hypothesis import strategies as st
-from support import made_up_text, measured, selected, spoken
+from support import made_up_text, measured, select, selected, spoken
 
 import owsmith
 from owsmith import Reason, UserError
 from owsmith.pipeline.select import overlap, splits
-
-
-def select(folder, recordings, *steps):
-    def keep(selection):
-        (folder / f"{uuid.uuid4()}.result").write_bytes(pickle.dumps(selection))
-
-    with beam.Pipeline(FnApiRunner()) as pipeline:
-        selections = pipeline | beam.Create(recordings)
-        for step in steps:
-            selections |= step
-        _ = selections | beam.Map(keep)
-    return {each.id: each for each in (pickle.loads(file.read_bytes()) for file in folder.glob("*.result"))}
 
 
 def lines_for(selection, reason):

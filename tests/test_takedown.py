@@ -61,7 +61,7 @@ def said(name):
 def is_sound(corpus):
     manifest, recordings, windows = owsmith.read_manifest(corpus), ledger(corpus).values(), rows(corpus / "data")
     assert all(hashlib.sha256((corpus / file.path).read_bytes()).hexdigest() == file.sha256 for file in manifest.files)
-    kept = sum(row["duration"] for row in windows if row["task"] == "asr")
+    kept = sum(row["duration"] for row in windows if row["task"] != "st")
     assert (manifest.windows, manifest.seconds["kept"]) == (len(windows), pytest.approx(kept))
     assert sum(row["kept_seconds"] for row in recordings) == pytest.approx(sum(manifest.licenses.values())) == kept
     assert all(row["kept_seconds"] + sum(dropped(row).values()) == pytest.approx(row["duration"]) for row in recordings)
@@ -71,7 +71,9 @@ def is_sound(corpus):
     listed = [
         line.split(maxsplit=1)[1] for file in corpus.glob("espnet/*/wav.scp") for line in file.read_text().splitlines()
     ]
-    assert len(listed) == len(ids) and set(listed) == set(map(str, corpus.glob("audio/*/*/*/*")))
+    silent = {row["id"] for row in windows if row["task"] == "nospeech"}
+    assert len(listed) == len(ids) - len(silent)
+    assert set(listed) == {str(clip) for clip in corpus.glob("audio/*/*/*/*") if clip.stem not in silent}
     credited = [line.split('"')[1] for line in (corpus / "attribution.csv").read_text().splitlines()[1:]]
     assert credited == sorted({row["recording_id"] for row in windows})
     return True

@@ -212,7 +212,7 @@ class YouTube:
             for start, end in [cue.span]
         ]
         if query["lang"] != "en":
-            events = [event | {"segs": [{"utf8": "Das ist ein Satz in einer anderen Sprache."}]} for event in events]
+            events = [event | {"segs": [{"utf8": f"Das ist ein ganzer Satz über {name}."}]} for event in events]
         content = json.dumps({"events": events})
         return content[: len(content) // 2] if trouble == "cut" else content
 

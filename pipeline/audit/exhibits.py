@@ -162,7 +162,7 @@ def make_exhibits(summary: Summary, kinds: list[str]) -> dict[str, Any]:
     wanted: dict[Part, set[str]] = defaultdict(set)
     for pick in (*(pick for _, pick in clips), *(pick for pick, _ in drawn.values())):
         wanted[pick.part].add(pick.recording_id)
-    entries = {}
+    entries: dict[str, _Entry] = {}
     for part, names in wanted.items():
         entries |= {row["recording_id"]: _Entry(row, []) for row in part.rows("recordings", sorted(names))}
         for line in part.rows("lines", sorted(names)):

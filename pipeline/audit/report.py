@@ -81,14 +81,13 @@ class _Writer:
             yield name, self.amount(sums) | {"recording_count": round(sums[6]), "recordings": named}
 
     def findings(self) -> list[Report]:
-        found = []
-        for name, figures in (*self._recording_findings(), *self._source_findings()):
+        found, named = [], [*self._recording_findings(), *self._source_findings()]
+        for name, figures in sorted(named, key=lambda each: (-KINDS[each[0]].weight * each[1]["hours"], each[0])):
             kind = KINDS[name]
-            words = {"kind": name, "title": kind.title, "meaning": kind.meaning, "mend": kind.mend}
-            found.append(
-                words | {"setting": kind.setting, "recipe": _as_toml(kind, figures.get("sources", []))} | figures
-            )
-        return sorted(found, key=lambda each: (-KINDS[each["kind"]].weight * each["hours"], each["kind"]))
+            words: Report = {"kind": name, "title": kind.title, "meaning": kind.meaning, "mend": kind.mend}
+            mend = {"setting": kind.setting, "recipe": _as_toml(kind, figures.get("sources", []))}
+            found.append(words | mend | figures)
+        return found
 
     def table(self, name: str, *columns: str) -> list[Report]:
         rows = [

@@ -83,4 +83,4 @@ class Sources:
 
     def outliers(self, most: int) -> list[dict[str, Any]]:
         apart = np.stack(list(self._apart.values()))
-        return self._rows(apart.any(0), self.seconds * apart.sum(0), most)
+        return self._rows(apart.sum(0) > 0, self.seconds * apart.sum(0), most)

@@ -40,7 +40,7 @@ def _census_of(part: Part, seed: int) -> dict[int, int]:
     rows = (
         row for batch in part.batches("recordings", columns) for row in zip(*batch.to_pydict().values(), strict=True)
     )
-    return add_up(sampling.census(*row, seed) for row in rows)
+    return add_up(sampling.census(name, seconds, seed) for name, seconds in rows)
 
 
 def sample_ledger(parts: beam.PCollection, hours: float, seed: int) -> beam.PCollection:

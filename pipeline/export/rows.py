@@ -10,7 +10,7 @@ from owsmith.pipeline.export.translated import View, translated_view
 from owsmith.pipeline.select.pack import Window, pack, sample_silences
 from owsmith.pipeline.select.selection import Selection
 from owsmith.schemas.corpus import Row
-from owsmith.schemas.evidence import Evidence, Line, Rendering, Silence
+from owsmith.schemas.evidence import Evidence, Line, Silence
 from owsmith.schemas.languages import UNDETERMINED, near_twins
 from owsmith.schemas.reasons import Repair
 from owsmith.schemas.recipe import Recipe
@@ -121,16 +121,12 @@ def _silent_row(recording: Recording, evidence: Evidence, language: str, silence
 
 
 def window_rows(selection: Selection, evidence: Evidence, recipe: Recipe) -> Iterator[Row]:
-    recording, settings = selection.measured.recording, recipe.translations
+    recording = selection.measured.recording
     windows, unpacked = pack(evidence, selection.reasons, recipe.pack)
     spoken = View(evidence, selection.dropping(unpacked).reasons, selection.scores)
     yield from _rows(recording, spoken, windows)
     for silence in sample_silences(evidence, windows, recording.id, recipe.nospeech.share):
         yield _silent_row(recording, evidence, evidence.lines[windows[0].lines[0]].language, silence)
-    by_target: dict[str, list[Rendering]] = {}
-    for rendering in evidence.renderings:
-        if settings.wants(rendering.language) and (settings.tracks or not rendering.from_track):
-            by_target.setdefault(rendering.language, []).append(rendering)
-    for _, renderings in sorted(by_target.items()):
-        view = translated_view(spoken, renderings)
+    for target in selection.targets:
+        view = translated_view(spoken, [each for each in evidence.renderings if each.language == target])
         yield from _rows(recording, view, pack(view.evidence, view.reasons, recipe.pack).windows)

@@ -26,6 +26,10 @@ def _size(text: str) -> float:
     return 2 + sum(map(word_weight, split_words(text)))  # a word or two can take several to say
 
 
+def _length(renderings: list[Rendering]) -> int:
+    return sum(len(each.text) for each in renderings)
+
+
 def _by_speech(found: Alignment, cues: list[tuple[Span, str]]) -> Iterator[tuple[int, int, str]]:
     """For a track with times of its own. A passage begins where a cue and a line's speech begin together."""
     speech = {
@@ -55,13 +59,16 @@ def _by_speech(found: Alignment, cues: list[tuple[Span, str]]) -> Iterator[tuple
 
 
 def match_track(track: Candidate, found: Alignment, other: Candidate, voice: Voice, spoken: str) -> list[Rendering]:
-    """Where the two tracks share their cues, by those, even if their clock is wrong. Else by the aligned speech."""
-    target = other.written
-    matched = list(match_renderings(track.cues, track.lines, [Translation(target, tuple(other.cues))], spoken))
-    if sum(len(each.text) for each in matched) < _SAME_CUES * other.length:
+    """By the aligned speech, or by the two tracks' cues if more match so: those may share a clock that is wrong."""
+    target, options = other.written, list[list[Rendering]]()
+    by_cues = list(match_renderings(track.cues, track.lines, [Translation(target, tuple(other.cues))], spoken))
+    if _length(by_cues) >= _SAME_CUES * other.length:
+        options.append(by_cues)
+    if keeps_time(other.cues, voice):
         texts = ((cue.span, clean_text(cue.text).text) for cue in other.cues if cue.span)
-        cues = [(span, text) for span, text in texts if split_words(text)] if keeps_time(other.cues, voice) else []
-        matched = [Rendering(target, *passage) for passage in _by_speech(found, cues)]
+        cues = [(span, text) for span, text in texts if split_words(text)]
+        options.append([Rendering(target, *passage) for passage in _by_speech(found, cues)])
+    matched = max(options, key=_length, default=[])
 
     def is_sound(rendering: Rendering) -> bool:
         source = join_texts(line.text for line in track.lines[rendering.first : rendering.end])

@@ -220,6 +220,7 @@ def judge(measured: Measured, recipe: Recipe) -> Selection:
     evidence = measured.evidence()
     lines, spans = Judge(evidence, recipe), (line.placement and line.placement.span for line in evidence.lines)
     lengths = tuple(span.end - span.start if span else 0.0 for span in spans)
-    return Selection(
-        measured, lines.reasons(recipe.filter), lines.scores, lengths, evidence.language, bool(evidence.subtitled)
-    )
+    settings = recipe.translations
+    offered = {each.language for each in evidence.renderings if settings.tracks or not each.from_track}
+    facts = evidence.language, bool(evidence.subtitled), tuple(filter(settings.wants, sorted(offered)))
+    return Selection(measured, lines.reasons(recipe.filter), lines.scores, lengths, *facts)

@@ -59,7 +59,7 @@ def _kept_texts(selection: Selection) -> list[dict[range, tuple[str, str]]]:
     spoken = {range(at, at + 1): (line.text, evidence.language_of_text(line)) for at, line in lines_in_order}
     translated: dict[str, dict[range, tuple[str, str]]] = {}
     for each in evidence.renderings:
-        if kept.issuperset(lines := range(each.first, each.end)):
+        if each.language in selection.targets and kept.issuperset(lines := range(each.first, each.end)):
             translated.setdefault(each.language, {})[lines] = each.text, each.language
     return [spoken, *translated.values()]
 

@@ -19,6 +19,7 @@ class Selection:
     lengths: tuple[Seconds, ...] = ()
     language: str = ""
     is_subtitled: bool = False
+    targets: tuple[str, ...] = ()  # the languages of those of its renderings that the recipe wants
     duplicate_of: Mapping[int, str] = field(default_factory=dict)
     split: str = "train"
     is_barred: bool = False  # its source was dropped, so no repair may bring it back

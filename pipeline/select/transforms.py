@@ -29,7 +29,8 @@ def _drop_low_scores(selection: Selection, floors: dict[str, int]) -> Selection:
     return quantile.drop_below(selection, floors[selection.language], Reason.LOW_SCORE)
 
 
-def _filter_source(source: str, joined: dict[str, Iterable[Any]], settings: SourceSettings) -> Iterator[Selection]:
+def _filter_source(keyed: tuple[str, dict[str, Iterable[Any]]], settings: SourceSettings) -> Iterator[Selection]:
+    source, joined = keyed
     (errors,), (histogram,) = joined["errors"], joined["scores"]
     return by_source.filter_source(source, joined["own"], errors, histogram, settings)
 
@@ -45,7 +46,7 @@ class FilterLines(_RecipeStep):
             return counted | f"Add up {count.__name__}" >> beam.CombinePerKey(add_up)
 
         joined = {"own": own, "errors": totals(by_source.error_sums), "scores": totals(quantile.score_histogram)}
-        return joined | beam.CoGroupByKey() | beam.FlatMapTuple(_filter_source, self._recipe.sources)
+        return joined | beam.CoGroupByKey() | beam.FlatMap(_filter_source, self._recipe.sources)
 
     def expand(self, measured: beam.PCollection) -> beam.PCollection:
         share, sources = self._recipe.filter.score_quantile, self._recipe.sources
