@@ -16,7 +16,7 @@ import owsmith
 from owsmith.pipeline.export.files import write_parquet
 from owsmith.walkthrough import copy_sample
 
-LINES_A_PART = 200_000
+LINES_A_PART = 100_000
 
 
 def numbered(prefix: str, numbers: np.ndarray) -> pa.Array:

@@ -99,3 +99,10 @@ def test_each_line_without_a_place_has_its_own_reason(tmp_path):
 def test_the_recipes_filters(tmp_path, recipe, setting, reason):
     recording = measured(tmp_path, "a", spoken(TEXT, char_error=0.1), automatic=True)
     assert set(judge(recording, recipe.changed(filter=setting)).reasons) == {reason}
+
+
+def test_an_english_translation_does_not_pass_for_a_transcript(tmp_path):
+    lines = spoken(made_up_text(0, 5), language="spa", native=False, char_error=0.6)
+    english = [replace(line, read=Guess("eng", 0.6, 0.005)) for line in lines]
+    assert set(selected(tmp_path, "a", lines).reasons) == {None}
+    assert set(selected(tmp_path, "a", english, language_read="eng").reasons) == {Reason.WRONG_LANGUAGE}

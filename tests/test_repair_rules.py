@@ -6,11 +6,13 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import evidence_of, made_up_text, measured, select, selected, spoken
+from support import evidence_of, load_audio, made_up_text, measured, select, selected, spoken
 
 import owsmith
 from owsmith import Reason
 from owsmith.models.voice import FRAME, Voice
+from owsmith.pipeline.measure.hearing import testify as testimony_of
+from owsmith.pipeline.measure.models import Models
 from owsmith.pipeline.measure.silences import find_silences
 from owsmith.pipeline.measure.subtitles import keeps_time
 from owsmith.pipeline.repair.relabel import open_stretches
@@ -176,3 +178,13 @@ def test_a_copy_that_its_source_holds_out_is_the_one_that_stays(tmp_path, recipe
         [4, 5, 6, 7],
         {"test": "test"},
     )
+
+
+def test_whisper_tells_a_translation_from_another_sentence(shared_data, recipe):
+    witness = Models(recipe.measure).second_witness()
+    hearing = witness.hear(load_audio(next(shared_data.glob("speech/commonvoice/**/*7716526.opus"))))
+    right, wrong = (
+        testimony_of(witness, hearing, text, "deu", "eng").gain
+        for text in ("The headline is pure clickbait.", "Let me carry that luggage.")
+    )
+    assert right > 1 > 0 > wrong and testimony_of(witness, hearing, "Le titre.", "deu", "fra") is None

@@ -12,7 +12,7 @@ from owsmith.schemas import storage
 from owsmith.schemas.corpus import LINE_SCHEMA, RECORDING_SCHEMA, Row
 from owsmith.schemas.errors import UserError
 
-_BATCH_ROWS = 100_000
+_BATCH_ROWS = 50_000
 _SCHEMAS = {"recordings": RECORDING_SCHEMA, "lines": LINE_SCHEMA}
 
 

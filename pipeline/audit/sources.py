@@ -17,9 +17,11 @@ _OFTEN_WRONG = 0.3
 
 
 def _summed(table: pa.Table) -> pa.Table:
-    names = table.column_names[1:]
-    sums = table.group_by("channel_id", use_threads=False).aggregate([(name, "sum") for name in names])
-    return pa.table([sums["channel_id"], *(sums[f"{name}_sum"] for name in names)], names=table.column_names)
+    """Not by Arrow's own grouping, which takes many times the memory."""
+    sources = table["channel_id"].combine_chunks().dictionary_encode()
+    codes, count = sources.indices.to_numpy(), len(sources.dictionary)
+    sums = [np.bincount(codes, numbers(column), count) for column in table.columns[1:]]
+    return pa.table([sources.dictionary, *sums], names=table.column_names)
 
 
 def source_table(of: Figures) -> pa.Table:

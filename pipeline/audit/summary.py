@@ -76,6 +76,7 @@ def merge_summaries(summaries: Iterable[Summary]) -> Summary:
             total.offer(key, picks)
         total.sources += summary.sources
     total.sources = [merge_sources(total.sources)] if total.sources else []
+    pa.default_memory_pool().release_unused()
     return total
 
 
@@ -194,4 +195,5 @@ def summarise(job: tuple[Part, Sample | None, TestSets | None]) -> Summary:
             if test_sets:
                 reader.of.add(lines, overlap_seconds=_overlap_seconds(lines, test_sets))
     reader.read_recordings()
+    pa.default_memory_pool().release_unused()
     return reader.summary

@@ -23,7 +23,7 @@ from owsmith.schemas.spans import rounded
 from owsmith.schemas.units import WINDOW_SECONDS, Seconds
 from owsmith.schemas.words import split_words
 
-_SURELY_HEARD = 0.8
+_SURELY_HEARD, _LIKELY_HEARD = 0.8, 0.4  # the second will do where the tag agrees
 _FEWEST_CUES = 3
 # An aligner errs less than this on the better lines of a transcript: in its own language, and in any other.
 _NATIVE_ERROR, _FOREIGN_ERROR = 0.4, 0.68
@@ -59,12 +59,13 @@ def find_subtitles(
 ) -> Candidate | None:
     """The track to take for a translation, if the one that was aligned as `lines` proves to be no transcript."""
     spoken = likeliest(heard)
-    if support(heard, spoken) < _SURELY_HEARD or track.written in near_twins(spoken):
+    least = _LIKELY_HEARD if track.tagged == spoken else _SURELY_HEARD
+    if support(heard, spoken) < least or track.written in near_twins(spoken):
         return None
     # Whisper takes a language that it lacks for a neighbour, and is sure of it.
     if not (models.witness().knows(track.written) or models.aligner_knows(spoken)):
         return None
-    most = _NATIVE_ERROR if models.aligner_knows(spoken) else _FOREIGN_ERROR
+    most = _NATIVE_ERROR if any(map(models.aligner_knows, (spoken, track.written))) else _FOREIGN_ERROR
     found = sum(bool(line.placement and line.placement.char_error <= most) for line in lines)
     if found >= _TRANSCRIPT_SHARE * len(lines):
         return None

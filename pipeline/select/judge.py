@@ -37,8 +37,8 @@ def line_score(line: Line) -> float:
     return round(min(max(by_letters if placement.native else max(by_letters, by_witness), 0.0), 1.0), 4)
 
 
-def _reads_otherwise(line: Line) -> bool:
-    return bool(line.read and line.read.probability > 0.7 and line.read.support < 0.02 and is_readable(line.text))
+def _reads_otherwise(line: Line, sure: float = 0.7) -> bool:
+    return bool(line.read and line.read.probability > sure and line.read.support < 0.02 and is_readable(line.text))
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,7 @@ class _Standard:
     foreign: bool  # the recording is plainly in another language than its track
     deaf: bool
     subtitled: bool
+    reads_as_english: bool  # though it is not; Whisper translates into English, and takes that for a transcript
 
     @classmethod
     def of(cls, evidence: Evidence, settings: FilterSettings) -> "_Standard":
@@ -67,6 +68,7 @@ class _Standard:
             foreign=differs and len(other) >= 0.6 * len(heard),
             deaf=median(gains or [0.0]) < _DEAF_GAIN,
             subtitled=bool(evidence.subtitled),
+            reads_as_english=evidence.language_read == "eng" != evidence.language,
         )
 
     @property
@@ -89,6 +91,9 @@ class _Standard:
         return passes and (placement.native or not self._says_too_little(placement))
 
     def _is_other_language(self, line: Line, heard: Guess, placement: Placement) -> bool:
+        is_english = line.read and line.read.language == "eng" and _reads_otherwise(line, sure=0.5)
+        if self.reads_as_english and is_english and not placement.native:
+            return True
         if heard.support >= 0.5 or (placement.native and placement.char_error <= _UNWITNESSED_ERROR):
             return False
         return self.foreign or _reads_otherwise(line)
