@@ -43,6 +43,5 @@ if __name__ == "__main__":
                 f"  {sum(true[0].lower() != found[0].lower() for true, found in pairs)} of {len(pairs)} words changed"
             )
             print(f"  {sum(true[0] == found[0] for true, found in pairs) / len(pairs):.0%} in their right case")
-            print(
-                f"  {both} of its {sum(found[1] for _, found in pairs)} marks stand at one of {sum(true[1] for true in truth)}"
-            )
+            written, wanted = sum(found[1] for _, found in pairs), sum(true[1] for true in truth)
+            print(f"  {both} of its {written} marks stand at one of the {wanted} true ones")

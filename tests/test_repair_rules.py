@@ -11,7 +11,7 @@ from support import evidence_of, load_audio, made_up_text, measured, select, sel
 import owsmith
 from owsmith import Reason
 from owsmith.models.voice import FRAME, Voice
-from owsmith.pipeline.measure.hearing import testify as testimony_of
+from owsmith.pipeline.measure.hearing import testify as ask
 from owsmith.pipeline.measure.models import Models
 from owsmith.pipeline.measure.silences import find_silences
 from owsmith.pipeline.measure.subtitles import keeps_time
@@ -184,7 +184,7 @@ def test_whisper_tells_a_translation_from_another_sentence(shared_data, recipe):
     witness = Models(recipe.measure).second_witness()
     hearing = witness.hear(load_audio(next(shared_data.glob("speech/commonvoice/**/*7716526.opus"))))
     right, wrong = (
-        testimony_of(witness, hearing, text, "deu", "eng").gain
+        ask(witness, hearing, text, "deu", "eng").gain
         for text in ("The headline is pure clickbait.", "Let me carry that luggage.")
     )
-    assert right > 1 > 0 > wrong and testimony_of(witness, hearing, "Le titre.", "deu", "fra") is None
+    assert right > 1 > 0 > wrong and ask(witness, hearing, "Le titre.", "deu", "fra") is None
