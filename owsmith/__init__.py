@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from owsmith.pipeline.crawl.transforms import ListVideos as ListVideos
     from owsmith.pipeline.crawl.transforms import crawl as crawl
     from owsmith.pipeline.export.transforms import WriteCorpus as WriteCorpus
+    from owsmith.pipeline.export.verify import verify as verify
     from owsmith.pipeline.measure.transforms import Measure as Measure
     from owsmith.pipeline.repair.transforms import Relabel as Relabel
     from owsmith.pipeline.repair.transforms import RestoreStyle as RestoreStyle
@@ -55,6 +56,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "build": "pipeline.build",
     "audit": "pipeline.audit.run",
+    "verify": "pipeline.export.verify",
     "demo": "walkthrough",
     "read_captions": "pipeline.captions.read",
     "clean_text": "pipeline.text.clean",

@@ -3,7 +3,7 @@
 import io
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import IO, NamedTuple
 
@@ -12,6 +12,7 @@ import numpy as np
 import soundfile
 from av.container import InputContainer
 
+from owsmith.pipeline.workers import must_progress
 from owsmith.schemas import storage
 from owsmith.schemas.errors import BadRecording
 from owsmith.schemas.reasons import Reason
@@ -49,8 +50,8 @@ class Audio:
         """Decode a file's default audio stream to a place in the recording. What lies between files is silence."""
         _refuse_beyond_limit(start)
         first = self._spool.seek(2 * round(start * SAMPLE_RATE))
-        with _open(file) as container:
-            damaged = _decode(container, self._spool, start, channel)
+        with must_progress() as progressed, _open(file) as container:
+            damaged = _decode(container, self._spool, start, channel, progressed)
         if (last := self._spool.tell()) == first:
             raise BadRecording(Reason.CORRUPT_AUDIO, "no audio could be decoded")
         self.damaged += damaged
@@ -104,7 +105,7 @@ def _refuse_beyond_limit(duration: Seconds) -> None:
 
 
 def read_header(path: str) -> Header:
-    with storage.open_to_read(path) as file, _open(file) as container:
+    with must_progress(), storage.open_to_read(path) as file, _open(file) as container:
         stream = _main_stream(container)
         own = stream.duration and stream.time_base and float(stream.duration * stream.time_base)
         duration = max(own or (container.duration or 0) / av.time_base, 0.0)
@@ -126,7 +127,13 @@ def _frames(container: InputContainer) -> Iterator[av.AudioFrame]:
         return
 
 
-def _decode(container: InputContainer, spool: IO[bytes], position: Seconds, channel: int | None) -> list[Span]:
+def _decode(
+    container: InputContainer,
+    spool: IO[bytes],
+    position: Seconds,
+    channel: int | None,
+    progressed: Callable[[], object],
+) -> list[Span]:
     damaged: list[Span] = []
     resampler: av.AudioResampler | None = None
     shape: tuple[str, str, int] | None = None
@@ -135,6 +142,7 @@ def _decode(container: InputContainer, spool: IO[bytes], position: Seconds, chan
     def write(frame: av.AudioFrame | None) -> None:
         for block in resampler.resample(frame) if resampler else ():
             spool.write(block.to_ndarray()[channel or 0].tobytes())
+            progressed()
 
     for frame in _frames(container):
         hole = 0.0

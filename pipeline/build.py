@@ -11,10 +11,11 @@ import apache_beam as beam
 from owsmith.models import hub
 from owsmith.pipeline.corpora.layouts import find_inputs
 from owsmith.pipeline.corpora.source import Source
-from owsmith.pipeline.export.transforms import WriteCorpus
+from owsmith.pipeline.export.folder import alone_in
+from owsmith.pipeline.export.transforms import WriteCorpus, check_formats
 from owsmith.pipeline.measure.transforms import Measure
 from owsmith.pipeline.repair.transforms import Relabel, RestoreStyle
-from owsmith.pipeline.runner import CLUSTER_RUNNERS, open_pipeline
+from owsmith.pipeline.runner import check_reach, check_run, open_pipeline
 from owsmith.pipeline.select.transforms import AssignSplits, Deduplicate, ExcludeTestSets, FilterLines
 from owsmith.pipeline.sources.transforms import ListRecordings
 from owsmith.pipeline.takedown.erase import without_taken_down
@@ -25,13 +26,6 @@ from owsmith.schemas.corpus import Manifest
 from owsmith.schemas.errors import UserError
 from owsmith.schemas.reading import read_manifest
 from owsmith.schemas.recipe import Recipe, load_recipe
-
-
-def check_run(runner: str, workers: int | None) -> None:
-    if runner != "local" and runner not in CLUSTER_RUNNERS:
-        raise UserError(f"There is no runner {runner}: use local, {', '.join(CLUSTER_RUNNERS)}.")
-    if workers is not None and workers < 1:
-        raise UserError(f"A job cannot run on {workers} workers: give --workers 1 or more.")
 
 
 def check_inputs(inputs: list[str], out: str, recipe: Recipe) -> None:
@@ -61,15 +55,22 @@ def fetch_models(recipe: Recipe, evidence: str, runner: str, progress: bool) -> 
 class Select(beam.PTransform):
     """All that lies between listing and writing: from each `Recording` to its `Selection`."""
 
-    def __init__(self, recipe: Recipe, evidence: str, exclusion: ExcludeTestSets, takedowns: StoredList | None) -> None:
+    def __init__(
+        self,
+        recipe: Recipe,
+        evidence: str,
+        exclusion: ExcludeTestSets,
+        takedowns: StoredList | None,
+        earlier: str | None = None,
+    ) -> None:
         self._takedowns = takedowns
         self._steps = [
             Measure(recipe, evidence),
             FilterLines(recipe),
             Relabel(recipe, evidence),
             exclusion,
-            Deduplicate(recipe),
-            AssignSplits(recipe),
+            Deduplicate(recipe, earlier),
+            AssignSplits(recipe, earlier),
             RestoreStyle(recipe, evidence),
         ]
 
@@ -102,17 +103,25 @@ def build(
     Raises `UserError` for a mistake in the call or the set-up. A bad recording only goes to the ledger.
     """
     settings, paths = load_recipe(recipe), storage.all_absolute(inputs)
-    check_run(runner, workers)
+    check_run(runner, workers, beam_options)
     check_inputs(paths, storage.absolute(out), settings)
     exclusion = ExcludeTestSets(settings, storage.all_absolute(exclude))
-    write = WriteCorpus(settings, out, formats.split(",") if isinstance(formats, str) else formats)
-    evidence = storage.absolute(evidence or storage.join(write.folder.path, "evidence"))
-    fetch_models(settings, evidence, runner, progress)
-    inherit_takedowns(write.folder.path, paths)
-    select = Select(settings, evidence, exclusion, list_in(write.folder.path))
-    workers = workers or default_workers(may_use_gpu=settings.measure.device != "cpu")
-    with open_pipeline(runner, workers, beam_options, progress) as pipeline:
-        _ = pipeline | ListRecordings(paths, settings, license, allow_pipes) | select | write
-    write.folder.clear_work()
-    write.folder.note_inputs(paths)
+    folder, wanted = storage.absolute(out), check_formats(formats)
+    evidence = storage.absolute(evidence or storage.join(folder, "evidence"))
+    check_reach(runner, beam_options, [*paths, folder, evidence])
+    if runner == "local":
+        workers = workers or default_workers(may_use_gpu=settings.measure.device != "cpu")
+    with alone_in(folder):
+        write = WriteCorpus(settings, folder, wanted)
+        try:
+            fetch_models(settings, evidence, runner, progress)
+            inherit_takedowns(folder, paths)
+            select = Select(settings, evidence, exclusion, list_in(folder), earlier=folder)
+            with open_pipeline(runner, workers, beam_options, progress) as pipeline:
+                _ = pipeline | ListRecordings(paths, settings, license, allow_pipes) | select | write
+        except Exception:
+            write.folder.abandon()
+            raise
+        write.folder.clear_work()
+        write.folder.note_inputs(paths)
     return read_manifest(out)

@@ -2,11 +2,12 @@
 
 Beam's local runner deals elements out before a stage starts, opens ports on every interface when it uses processes,
 and hangs if one of them dies. So it runs in the driver alone, and its costly steps hand their elements to the
-processes here, which take the next one when they are free and talk over pipes. On a cluster there is no pool, and
-the same steps do the work themselves.
+processes here, which take the next one when they are free and talk over pipes. On a cluster, each of the runner's
+own Python processes has such a pool, so that there too a crash costs one recording and not the job.
 """
 
 import os
+import pickle
 import queue
 import shutil
 import signal
@@ -15,13 +16,14 @@ import threading
 import time
 import traceback
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from functools import lru_cache
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from loky import cpu_count
@@ -37,22 +39,23 @@ _WORKER_ENVIRONMENT = {
     "MALLOC_TRIM_THRESHOLD_": str(256 * 2**20),
 }
 _IDLE = -1.0
+_STALLED_SECONDS = 300  # long enough for a slow store to answer
 _WORKER_BYTES = 2 * 2**30
 _MAX_DEFAULT_WORKERS = 64
 _MAX_GPU_WORKERS = 8  # each takes 1.4 GB of the GPU
 
 # In a worker: how far each worker is through its task, in a file that all of them map, and which of them this is.
 _board: np.ndarray | None = None
-_seat = 0
+_seat, _cores = 0, 1
 
 
 class WorkerDied(Exception):
-    """A task killed its process twice: a crash in a decoder, or too little memory."""
+    """A task killed its process twice: a decoder that crashed or hung, or too little memory."""
 
 
-def _serve(connection: Connection, board_path: str, seat: int, parent: int) -> None:
-    global _board, _seat
-    _board, _seat = np.memmap(board_path, np.float64, "r+"), seat
+def _serve(connection: Connection, board_path: str, seat: int, cores: int, parent: int) -> None:
+    global _board, _seat, _cores
+    _board, _seat, _cores = np.memmap(board_path, np.float64, "r+"), seat, cores
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the driver decides what Ctrl-C does
 
     def follow_parent() -> None:
@@ -71,6 +74,29 @@ def _serve(connection: Connection, board_path: str, seat: int, parent: int) -> N
                 connection.send((None, error))
 
 
+@lru_cache(maxsize=4)
+def _stored(path: str) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+    return pickle.loads(Path(path).read_bytes())  # the driver wrote it, in a folder that only this user can open
+
+
+def apply_stored(path: str, files: Mapping[Any, str] | None, items: list[Any]) -> list[Any]:
+    function, arguments = _stored(path)
+    return [function(item, *arguments, **({} if files is None else {"files": files})) for item in items]
+
+
+@contextmanager
+def must_progress(seconds: int = _STALLED_SECONDS) -> Iterator[Callable[[], object]]:
+    """End this worker unless the block keeps calling what this gives. An alarm ends even a loop in C."""
+    if _board is None:
+        yield lambda: None
+        return
+    signal.alarm(seconds)
+    try:
+        yield lambda: signal.alarm(seconds)
+    finally:
+        signal.alarm(0)
+
+
 def on_spare_cores(
     function: Callable[[Item], Result], items: Sequence[Item], progress: tuple[float, float] | None = None
 ) -> list[Result]:
@@ -86,7 +112,7 @@ def on_spare_cores(
     def work(thread: int) -> None:
         try:
             while not finished.is_set():
-                if thread >= len(board) // max((board != _IDLE).sum(), 1):
+                if thread >= _cores // max((board != _IDLE).sum(), 1):
                     finished.wait(0.2)
                     continue
                 try:
@@ -99,8 +125,8 @@ def on_spare_cores(
         finally:
             finished.set()
 
-    with ThreadPoolExecutor(len(board)) as threads:
-        helpers = [threads.submit(work, thread) for thread in range(1, min(len(board), len(items)))]
+    with ThreadPoolExecutor(_cores) as threads:
+        helpers = [threads.submit(work, thread) for thread in range(1, min(_cores, len(items)))]
         work(0)
     for helper in helpers:
         helper.result()
@@ -117,7 +143,9 @@ def default_workers(may_use_gpu: bool = True) -> int:
 class Pool:
     """Worker processes that start when first needed and keep their models from one step to the next."""
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, cores: int = 0) -> None:
+        """With more `cores` than processes, each process keeps several busy."""
+        self._cores = max(size, cores)
         self._folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
         self.size, self.scratch = size, self._folder.name
         self._board_path = str(Path(self.scratch) / "board")
@@ -148,7 +176,7 @@ class Pool:
             if seat not in self._processes:
                 ours, theirs = Pipe()
                 # Unlike multiprocessing's, loky's processes do not run the user's script again.
-                arguments = (theirs, self._board_path, seat, os.getpid())
+                arguments = (theirs, self._board_path, seat, self._cores, os.getpid())
                 process = LokyProcess(target=_serve, args=arguments, daemon=True, env=_WORKER_ENVIRONMENT)
                 process.start()
                 theirs.close()
@@ -189,3 +217,20 @@ class Pool:
             process.join()
             connection.close()
         self._folder.cleanup()
+
+
+_lasting: dict[int | None, Pool] = {}
+_lasting_lock = threading.Lock()
+
+
+def lasting_pool(size: int | None) -> Pool:
+    """One for all the steps and threads of a cluster's own Python process."""
+    with _lasting_lock:
+        if size not in _lasting:
+            _lasting[size] = Pool(size or default_workers(), cores=cpu_count())
+        return _lasting[size]
+
+
+def close_lasting_pools() -> None:
+    for pool in _lasting.values():
+        pool.close()

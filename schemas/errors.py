@@ -17,3 +17,7 @@ class BadRecording(Exception):
 
     def __str__(self) -> str:
         return self.detail
+
+
+class DryRun(Exception):
+    """Beam checked a job's options and graph, as it was asked to, and ran nothing. Its argument is the job."""

@@ -5,8 +5,9 @@ import gzip
 import io
 import os
 import posixpath
+import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -21,6 +22,7 @@ from owsmith.schemas.errors import UserError
 StrPath = str | os.PathLike[str]
 Paths = StrPath | Sequence[StrPath]
 
+DRAFT = ".draft"  # ends the name of a file that is being written, or whose writer was killed
 _ENCODINGS_IN_USE = chardet.EncodingEra.MODERN_WEB | chardet.EncodingEra.LEGACY_ISO
 _HEAD_BYTES = 2**16
 _TELLING_LINES = 500
@@ -124,10 +126,27 @@ def _make_parent(system: AbstractFileSystem, inner: str) -> None:
 
 @contextmanager
 def open_to_write(path: str) -> Iterator[BinaryIO]:
+    """The file appears whole or not at all, so a task that fails, or runs twice at once, spoils nothing."""
     system, inner = locate(path)
     _make_parent(system, inner)
-    with system.open(inner, "wb") as file:
-        yield file
+    if "file" in system.protocol:
+        draft = posixpath.join(posixpath.dirname(inner), f".{uuid.uuid4().hex}{DRAFT}")
+        try:
+            with open(draft, "wb") as local:
+                yield local
+            os.replace(draft, inner)
+        finally:
+            Path(draft).unlink(missing_ok=True)
+        return
+    file = system.open(inner, "wb", autocommit=False)
+    try:
+        with file:
+            yield file
+    except BaseException:
+        with suppress(OSError):
+            file.discard()
+        raise
+    file.commit()
 
 
 def read_bytes(path: str) -> bytes:

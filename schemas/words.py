@@ -31,6 +31,10 @@ def is_unspaced(word: str) -> bool:
     return bool(_UNSPACED_LETTER.match(word))
 
 
+def has_unspaced(text: str) -> bool:
+    return not text.isascii() and bool(_UNSPACED_LETTER.search(text))
+
+
 def word_weight(word: str) -> float:
     """About how much of a word this is: two letters of a script without spaces make one."""
     return 0.5 if is_unspaced(word) else 1.0

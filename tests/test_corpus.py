@@ -129,7 +129,7 @@ def test_a_licence_stays_text_in_the_card(corpus):
 def test_a_corpus_of_a_later_format_is_neither_read_nor_overwritten(corpus, tmp_path):
     later = shutil.copytree(corpus, tmp_path / "later")
     (later / "manifest.json").write_text(json.dumps({"format_version": 99}))
-    for action in (lambda: owsmith.read_manifest(later), CorpusFolder(str(later)).claim):
+    for action in (lambda: owsmith.read_manifest(later), lambda: CorpusFolder.claim(str(later))):
         with pytest.raises(UserError, match="later owsmith"):
             action()
 
@@ -150,7 +150,7 @@ def test_a_new_build_removes_only_its_own_old_files(corpus, tmp_path, recipe):
         file.write_text("mine")
     with (copy / ".owsmith/files.txt").open("a") as record:
         record.write("\n../outside.txt")
-    CorpusFolder(str(copy)).publish([], Totals(), recipe.to_toml())
+    CorpusFolder.claim(str(copy)).publish([], Totals(), recipe.to_toml())
     assert [file.read_text() for file in theirs] == ["mine"] * 3
     assert list(copy.rglob("*.parquet")) == [theirs[1]]
     assert not (copy / "shar").exists()

@@ -10,7 +10,7 @@ import pytest
 
 from owsmith import UserError, open_pipeline
 from owsmith.pipeline import runner
-from owsmith.pipeline.runner import spread
+from owsmith.pipeline.engine.spread import spread
 from owsmith.pipeline.workers import Pool, on_spare_cores
 from owsmith.schemas.progress import describe_progress
 

@@ -12,7 +12,7 @@ import owsmith
 from owsmith.cli import auditing, models, training
 from owsmith.cli.options import AllowPipes, Exclude, License, Runner, Workers, option
 from owsmith.schemas.crawl import CrawlSettings
-from owsmith.schemas.errors import UserError
+from owsmith.schemas.errors import DryRun, UserError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -123,6 +123,16 @@ def build(
 
 
 @app.command()
+def verify(corpus: Annotated[str, typer.Argument(metavar="CORPUS")]) -> None:
+    """Check each of a corpus's files against its manifest."""
+    from owsmith.cli.summary import print_faults
+
+    print_faults(faults := owsmith.verify(corpus), owsmith.read_manifest(corpus))
+    if faults:
+        raise UserError(f"{corpus} is not as it was built: copy or build it again.")
+
+
+@app.command()
 def takedown(
     folders: Annotated[list[str], typer.Argument(metavar="FOLDER...", help="Corpora, and the crawls they came from.")],
     video: Annotated[list[str] | None, option("ID", "A recording's id, or its address. May be repeated.")] = None,
@@ -171,6 +181,8 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         app(args=arguments[:own], obj=arguments[own + 1 :], prog_name="owsmith")
+    except DryRun:
+        print("The options and the graph are sound. Nothing was run.")
     except UserError as error:
         sys.exit(f"owsmith: {error}")
     except OSError as error:

@@ -83,6 +83,13 @@ def print_crawl(summary: CrawlSummary, out: str, dry_run: bool) -> None:
         console.print(f"The budget is spent, with {summary.listings_left:,} searches, channels or playlists unread.")
 
 
+def print_faults(faults: dict[str, str], manifest: Manifest) -> None:
+    for path, fault in faults.items():
+        print(_one_line(path), fault)
+    if not faults:
+        print(f"All {len(manifest.files):,} files, with {manifest.windows:,} windows, are as the manifest says.")
+
+
 def print_takedown(report: "TakedownReport") -> None:
     for folder, recordings in report.removed.items():
         print(

@@ -16,10 +16,11 @@ from owsmith.pipeline.audit.ledger import Part
 from owsmith.pipeline.audit.render import render_page
 from owsmith.pipeline.audit.report import Report
 from owsmith.pipeline.audit.summary import TestSets
-from owsmith.pipeline.build import Select, check_inputs, check_run, fetch_models
+from owsmith.pipeline.build import Select, check_inputs, fetch_models
+from owsmith.pipeline.engine.spread import CHEAP, spread
 from owsmith.pipeline.export.folder import CorpusFolder, refuse_unless_empty
 from owsmith.pipeline.export.transforms import WriteLedger
-from owsmith.pipeline.runner import open_pipeline, spread
+from owsmith.pipeline.runner import check_reach, check_run, open_pipeline
 from owsmith.pipeline.select.transforms import ExcludeTestSets
 from owsmith.pipeline.sources.transforms import ListRecordings
 from owsmith.pipeline.takedown.erase import honour_takedowns
@@ -94,7 +95,7 @@ class _Audit:
             recordings, sample = transforms.sample_recordings(recordings, self.sample, self.seed)
         selections = recordings | Select(subject.recipe, self.evidence, subject.exclusion, takedowns)
         if takedowns:
-            selections |= "Takedowns" >> spread(partial(honour_takedowns, takedowns=takedowns))
+            selections |= "Takedowns" >> spread(partial(honour_takedowns, takedowns=takedowns), together=CHEAP)
         written = selections | WriteLedger(subject.recipe, folder, self.work)
         parts = written | beam.Map(lambda part: Part(folder, posixpath.basename(part.files[0].path)))
         _ = parts | transforms.Summarise(subject.recipe, path, sample)
@@ -156,7 +157,7 @@ def audit(
     input is measured and selected as by `build`. `sample` is in hours. `against` and `against_recipe` name another
     input, another recipe or both, to show beside the first.
     """
-    check_run(runner, workers)
+    check_run(runner, workers, beam_options)
     if sample is not None and not 0 < sample < math.inf:
         raise UserError(f"A sample cannot be of {sample} hours: give --sample a number above 0.")
     if absent := [path for path in storage.all_absolute(media) if not storage.exists(path)]:
@@ -167,7 +168,8 @@ def audit(
         other = _Subject.of(storage.listed(against) or inputs, against_recipe or recipe, exclude, folder)
         subjects[storage.join(folder, "against")] = other
     to_measure = [subject.recipe for subject in subjects.values() if not subject.corpus]
-    workers = workers or default_workers(may_use_gpu=any(each.measure.device != "cpu" for each in to_measure))
+    if runner == "local":
+        workers = workers or default_workers(may_use_gpu=any(each.measure.device != "cpu" for each in to_measure))
     job = _Audit(
         folder,
         storage.absolute(evidence or storage.join(folder, "evidence")),
@@ -175,6 +177,9 @@ def audit(
         seed,
         partial(ListRecordings, license=license, allow_pipes=allow_pipes),
         partial(open_pipeline, runner, workers, beam_options, progress),
+    )
+    check_reach(
+        runner, beam_options, [folder, job.evidence, *(path for each in subjects.values() for path in each.inputs)]
     )
     job.claim()
     for settings in to_measure:

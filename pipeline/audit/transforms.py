@@ -14,7 +14,8 @@ from owsmith.pipeline.audit.report import make_report
 from owsmith.pipeline.audit.summary import Summary, TestSets, merge_summaries, summarise
 from owsmith.pipeline.corpora.describe import expected_seconds
 from owsmith.pipeline.counts import add_up
-from owsmith.pipeline.runner import spread
+from owsmith.pipeline.engine.shuffles import Deal, held_for
+from owsmith.pipeline.engine.spread import spread
 from owsmith.pipeline.sources.transforms import WithAudio
 from owsmith.schemas import storage
 from owsmith.schemas.errors import UserError
@@ -32,7 +33,8 @@ def sample_recordings(
     sample = _drawn(
         recordings | beam.Map(lambda each: sampling.census(each.id, expected_seconds(each), seed)), hours, seed
     )
-    return recordings | "Take" >> beam.Filter(lambda each, drawn: drawn.takes(each.id), AsSingleton(sample)), sample
+    waiting = held_for(recordings, "Await the draw", drawn := AsSingleton(sample))
+    return waiting | "Take" >> beam.Filter(lambda each, own: own.takes(each.id), drawn), sample
 
 
 def _census_of(part: Part, seed: int) -> dict[int, int]:
@@ -67,7 +69,7 @@ class Summarise(beam.PTransform):
     def expand(self, parts: beam.PCollection) -> beam.PCollection:
         return (
             parts
-            | "Deal out" >> beam.Reshuffle()
+            | "Deal out" >> Deal()
             | "Jobs" >> beam.Map(lambda *job: job, self._sample, self._test_sets)
             | "Summarise" >> spread(summarise)
             | "Merge" >> beam.CombineGlobally(merge_summaries)

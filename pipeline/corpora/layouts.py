@@ -69,24 +69,41 @@ def _own_corpus(root: str) -> Iterator[Source]:
     )
 
 
-def find_inputs(path: str) -> Iterator[FileGroup | Source]:
-    """The media files and the manifests at or below a folder, or the one that a file is."""
+def _searched(folders: list[str], names: list[str]) -> list[str]:
+    """Not Kaldi's own copies, split for parallel jobs."""
+    return [name for name in folders if not ("wav.scp" in names and re.fullmatch(r"split\d+(utt)?", name))]
+
+
+def branches_of(path: str) -> Iterator[tuple[str, str | None]]:
+    """An input as arguments for `find_inputs`, so that many workers can list it."""
+    yield path, ""
+    if storage.is_folder(path) and not is_corpus(*(listing := storage.list_folder(path))):
+        yield from ((path, name) for name in _searched(*listing) if not name.startswith("."))
+
+
+def find_inputs(path: str, branch: str | None = None) -> Iterator[FileGroup | Source]:
+    """The media files and the manifests at or below a folder, or the one that a file is.
+
+    With a `branch`, only those in that sub-folder; or, if it is empty, only those in none.
+    """
     if not storage.is_folder(path):
         folder, name = posixpath.split(path)
         yield from (replace(source, named=True) for source in _sources(folder, path))
         yield from (each for each in group_files(folder, folder, storage.list_folder(folder)[1]) if each.media == name)
         return
-    for folder, folders, names in storage.walk(path):
+    below = (
+        storage.walk(storage.join(path, branch), frozenset([storage.real_path(path)])) if branch else storage.walk(path)
+    )
+    for folder, folders, names in below:
         if is_corpus(folders, names):
             # One that merely lies in the input was most likely built from it.
             yield from _own_corpus(path) if folder == path else ()
             folders.clear()
             continue
-        if "wav.scp" in names:  # Kaldi's own copies, split for parallel jobs
-            folders[:] = [name for name in folders if not re.fullmatch(r"split\d+(utt)?", name)]
         yield from (groups := group_files(path, folder, names))
         known = {name for group in groups for name, _ in group.captions}
         known.update(_UNCHECKED_CLIPS if "clips" in folders else ())
+        folders[:] = [] if branch == "" else _searched(folders, names)
         for name in names:
             if not name.startswith(".") and name not in known:
                 yield from _sources(path, storage.join(folder, name))

@@ -3,9 +3,15 @@
 import json
 import posixpath
 import re
-from collections.abc import Iterable
-from contextlib import suppress
+import uuid
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
+from functools import partial
+from itertools import compress
+
+from filelock import FileLock, Timeout
 
 from owsmith.pipeline.export.card import dataset_card
 from owsmith.pipeline.export.clips import clip_folder
@@ -13,10 +19,11 @@ from owsmith.pipeline.export.manifest import Totals, manifest_of
 from owsmith.schemas import storage
 from owsmith.schemas.corpus import TAKEDOWNS, CorpusFile, Manifest
 from owsmith.schemas.errors import UserError
-from owsmith.schemas.reading import MARK, UnfinishedCorpus, read_index, read_manifest
+from owsmith.schemas.reading import MARK, UnfinishedCorpus, is_corpus, read_index, read_manifest
 
 _DESKTOP_LITTER = {".DS_Store", "Thumbs.db", "desktop.ini", "lost+found"}
-_INPUTS = f"{MARK}/inputs.json"
+_INPUTS, _RECORD, _OWNER, _WORK = (f"{MARK}/{name}" for name in ("inputs.json", "files.txt", "owner", "work"))
+_AT_ONCE = 32  # an object store moves a file by copying it, slowly but many at a time
 _TEXTS = ("README.md", "recipe.toml")
 _OUR_NAMES = re.compile(
     r"(data/\w+/\w+|ledger/\w+)/part-\d+\.parquet|shar/\w+\.\w+\.\w+\.\d+\.(tar|jsonl\.gz)"
@@ -42,41 +49,90 @@ def refuse_unless_empty(path: str) -> None:
         raise UserError(f"{path} holds other files, such as {others[0]}: give --out a new or empty folder.")
 
 
+def _refuse_unless_ours(path: str) -> None:
+    if not storage.exists(storage.join(path, _RECORD)):
+        refuse_unless_empty(path)
+
+
+@contextmanager
+def alone_in(path: str) -> Iterator[None]:
+    """Refuse a second job in a local corpus. An object store has no locks, and there `CorpusFolder` decides."""
+    if "://" in path:
+        yield
+        return
+    if not (storage.is_folder(path) and is_corpus(*storage.list_folder(path))):
+        refuse_unless_empty(path)
+    try:
+        with FileLock(storage.join(path, MARK, "lock"), blocking=False):
+            yield
+    except Timeout:
+        raise UserError(f"Another job is writing to {path}: wait for it to end, or give another folder.") from None
+
+
 @dataclass(frozen=True)
 class CorpusFolder:
+    """A job's hold on a corpus. The last job to take one has it, and an earlier one can then change nothing there."""
+
     path: str
+    job: str
 
     @property
     def work(self) -> str:
-        """Where a build writes until it is whole, so that one that fails leaves the last corpus as it was."""
-        return storage.join(self.path, MARK, "work")
+        """Where a job writes until all is whole, so that one that fails leaves the last corpus as it was."""
+        return storage.join(self.path, _WORK, self.job)
 
     @property
     def _record(self) -> str:
         """Lists each file that a build has put in the corpus. Only those are ever replaced or removed."""
-        return storage.join(self.path, MARK, "files.txt")
+        return self._at(_RECORD)
 
     def _at(self, name: str) -> str:
         return storage.join(self.path, name)
 
     def _owned(self) -> set[str]:
-        return set(filter(_OUR_NAMES.fullmatch, storage.read_bytes(self._record).decode().split()))
+        names = storage.read_bytes(self._record).decode().split() if storage.exists(self._record) else ()
+        return set(filter(_OUR_NAMES.fullmatch, names))
 
     def _own(self, names: set[str]) -> None:
-        # By way of the work folder, so that a full disk cannot leave the list cut short.
-        draft = storage.join(self.work, "files.txt")
-        storage.write_bytes(draft, "\n".join(sorted(names)).encode())
-        storage.move(draft, self._record)
+        storage.write_bytes(self._record, "\n".join(sorted(names)).encode())
 
-    def claim(self) -> None:
+    @classmethod
+    def _take(cls, path: str) -> "CorpusFolder":
+        folder, work = cls(path, uuid.uuid4().hex), storage.join(path, _WORK)
+        storage.write_bytes(storage.join(path, _OWNER), folder.job.encode())
+        for job in storage.list_folder(work)[0] if storage.exists(work) else ():
+            with suppress(UnfinishedCorpus):  # else it was killed while its files were being moved
+                folder._install(read_manifest(written := storage.join(work, job)), written)
+        storage.remove_tree(work)
+        return folder
+
+    @classmethod
+    def claim(cls, path: str) -> "CorpusFolder":
         """Take a new or empty folder, or one that a build made before."""
-        if storage.exists(self._record):
-            with suppress(UnfinishedCorpus):
-                read_manifest(self.path)  # refuses a later format
-            self.clear_work()
-            return
-        refuse_unless_empty(self.path)
-        self._own(set())
+        _refuse_unless_ours(path)
+        with suppress(UnfinishedCorpus):
+            read_manifest(path)  # refuses a later format
+        folder = cls._take(path)
+        folder._own(folder._owned())
+        return folder
+
+    @classmethod
+    def reopen(cls, path: str) -> tuple["CorpusFolder", Manifest]:
+        """Take a finished corpus, in order to change it without a build."""
+        folder, manifest = cls._take(path), read_manifest(path)
+        folder._own(_names(manifest))
+        return folder, manifest
+
+    def _check_hold(self) -> None:
+        if storage.read_bytes(self._at(_OWNER)).decode() != self.job:
+            raise UserError(f"Another job has taken over {self.path}: let it finish, and run one at a time.")
+
+    def abandon(self) -> None:
+        """After a failure. It frees a full disk, but keeps files that were already on their way into place."""
+        with suppress(OSError):
+            if not storage.exists(storage.join(self.work, "manifest.json")):
+                self.clear_work()
+            self._check_hold()
 
     def note_inputs(self, inputs: list[str]) -> None:
         """So that an audit can play what was dropped. Relative, so that they say little of the machine."""
@@ -100,39 +156,46 @@ class CorpusFolder:
     def clear_work(self) -> None:
         storage.remove_tree(self.work)
 
-    def reopen(self) -> Manifest:
-        """Take a finished corpus, in order to change it without a build."""
-        with suppress(UnfinishedCorpus):
-            self._install(read_manifest(self.work))  # a change that was killed while its files were being moved
-        manifest = read_manifest(self.path)
-        self.clear_work()
-        self._own(_names(manifest))
-        return manifest
-
     def publish(self, files: Iterable[CorpusFile], totals: Totals, recipe_toml: str) -> Manifest:
         """Move the shards into place and write the manifest last. Doing it twice changes nothing."""
         manifest = manifest_of(files, totals)
-        if taken := sorted(name for name in _names(manifest) - self._owned() if storage.exists(self._at(name))):
-            raise UserError(f"{self._at(taken[0])} was not written by owsmith and is in the way: move it.")
+        self._check_hold()
+        owned, names = self._owned(), sorted(_names(manifest))
+        with ThreadPoolExecutor(_AT_ONCE) as threads:
+            unowned = [self._at(name) for name in names if name not in owned]
+            for path in compress(unowned, threads.map(storage.exists, unowned)):
+                raise UserError(f"{path} was not written by owsmith and is in the way: move it.")
+            for file in compress(manifest.files, threads.map(self._is_lost, manifest.files)):
+                raise UserError(f"{file.path} was lost before it could be put in {self.path}: run the job again.")
         texts = dataset_card(manifest), recipe_toml, json.dumps(asdict(manifest), indent=1)
         for name, text in zip((*_TEXTS, "manifest.json"), texts, strict=True):
             storage.write_bytes(storage.join(self.work, name), text.encode())
-        self._install(manifest)
+        self._install(manifest, self.work)
         return manifest
 
-    def _replace_clips(self, index: str, new_index: str | None) -> None:
-        """A folder of clips is ours as a whole, and ends up with just what its index lists."""
-        folder, written = self._at(clip_folder(index)), storage.join(self.work, clip_folder(index))
-        listed = (
-            {posixpath.basename(entry["audio_filepath"]) for entry in read_index(new_index)} if new_index else set()
-        )
+    def _is_lost(self, file: CorpusFile) -> bool:
+        """As it is when the workers of a cluster each wrote to a disk of their own."""
+        path = next(filter(storage.exists, (storage.join(self.work, file.path), self._at(file.path))), None)
+        return not path or storage.describe(path)["size"] != file.bytes
+
+    def _replace_clips(self, index: str, work: str | None) -> None:
+        """A folder of clips is ours as a whole, and ends up with just what its new index lists."""
+        folder, written = self._at(clip_folder(index)), storage.join(work or "", clip_folder(index))
+        entries = read_index(storage.join(work, index)) if work else ()
+        listed = {posixpath.basename(entry["audio_filepath"]) for entry in entries}
         for name in set(_files_in(folder)) - listed:
             storage.remove_file(storage.join(folder, name))
-        for name in _files_in(written) if new_index else ():
+        for name in listed.intersection(_files_in(written)) if work else ():
             storage.move(storage.join(written, name), storage.join(folder, name))
         storage.remove_empty_folders(folder, up_to=posixpath.dirname(folder))
 
-    def _install(self, manifest: Manifest) -> None:
+    def _put_in_place(self, work: str, name: str) -> None:
+        if storage.exists(written := storage.join(work, name)):
+            if name.startswith("audio/"):
+                self._replace_clips(name, work)
+            storage.move(written, self._at(name))
+
+    def _install(self, manifest: Manifest, work: str) -> None:
         old, new = self._owned(), _names(manifest)
         self._own(old | new)
         storage.remove_file(self._at("manifest.json"))
@@ -141,10 +204,9 @@ class CorpusFolder:
                 self._replace_clips(name, None)
             storage.remove_file(self._at(name))
             storage.remove_empty_folders(posixpath.dirname(self._at(name)), up_to=self.path)
-        for name in sorted(new):
-            if storage.exists(written := storage.join(self.work, name)):
-                if name.startswith("audio/"):
-                    self._replace_clips(name, written)
-                storage.move(written, self._at(name))
-        self._own(new)
-        storage.move(storage.join(self.work, "manifest.json"), self._at("manifest.json"))
+        with ThreadPoolExecutor(_AT_ONCE) as threads:
+            list(threads.map(partial(self._put_in_place, work), filter(_OUR_NAMES.fullmatch, sorted(new))))
+        storage.move(storage.join(work, "manifest.json"), self._at("manifest.json"))
+        # Last, and not needed: a full disk must not come between the old corpus and the new.
+        with suppress(OSError):
+            self._own(new)

@@ -7,6 +7,8 @@ import apache_beam as beam
 from apache_beam.pvalue import AsDict, AsIter, AsSingleton
 
 from owsmith.pipeline.counts import add_up
+from owsmith.pipeline.engine.shuffles import Group, Merge, held_for
+from owsmith.pipeline.engine.spread import CHEAP, spread
 from owsmith.pipeline.export import plan
 from owsmith.pipeline.export.attribution import gather_attribution
 from owsmith.pipeline.export.folder import CorpusFolder
@@ -15,7 +17,6 @@ from owsmith.pipeline.export.listings import write_listings
 from owsmith.pipeline.export.manifest import Totals
 from owsmith.pipeline.export.shards import write_shard
 from owsmith.pipeline.export.windows import Clips, cut_windows
-from owsmith.pipeline.runner import spread
 from owsmith.pipeline.sources.transforms import WithAudio
 from owsmith.pipeline.takedown.erase import honour_takedowns
 from owsmith.pipeline.takedown.register import list_in
@@ -33,6 +34,13 @@ def _totals(written: LedgerPart | Clips) -> dict[tuple[str, ...], int]:
     return written.totals
 
 
+def check_formats(formats: Sequence[str]) -> tuple[str, ...]:
+    names = tuple(formats.split(",") if isinstance(formats, str) else formats)
+    if not names or not set(names) <= set(FORMATS):
+        raise UserError(f"There is no format {','.join(names)}: give --format any of {','.join(FORMATS)}.")
+    return names
+
+
 class WriteLedger(beam.PTransform):
     """From the `Selection`s to the ledger's files in a folder. Gives a `LedgerPart` for each pair of them."""
 
@@ -42,9 +50,9 @@ class WriteLedger(beam.PTransform):
     def expand(self, selections: beam.PCollection) -> beam.PCollection:
         rows = selections | beam.Map(lambda selection: 1 + len(selection.reasons)) | "Rows" >> beam.CombineGlobally(sum)
         return (
-            selections
-            | beam.Map(lambda selection, count: (ledger_part(selection.id, count), selection), AsSingleton(rows))
-            | "Ledger parts" >> beam.GroupByKey()
+            held_for(selections, "Await the count", count := AsSingleton(rows))
+            | beam.Map(lambda selection, total: (ledger_part(selection.id, total), selection), count)
+            | "Ledger parts" >> Group()
             | "List part" >> beam.MapTuple(_as_list)
             | "Write ledger" >> spread(self._write)
         )
@@ -57,19 +65,16 @@ class WriteCorpus(beam.PTransform):
     """
 
     def __init__(self, recipe: Recipe, out: storage.StrPath, formats: Sequence[str] = ("parquet",)) -> None:
-        if not formats or not set(formats) <= set(FORMATS):
-            raise UserError(f"There is no format {','.join(formats)}: give --format any of {','.join(FORMATS)}.")
-        self._recipe, self._formats = recipe, tuple(formats)
-        self.folder = CorpusFolder(storage.absolute(out))
-        self.folder.claim()
+        self._recipe, self._formats = recipe, check_formats(formats)
+        self.folder = CorpusFolder.claim(storage.absolute(out))
 
     def _shards(self, clips: beam.PCollection) -> beam.PCollection:
-        bucketed = clips | beam.FlatMap(plan.by_bucket) | "Buckets" >> beam.GroupByKey()
+        bucketed = clips | beam.FlatMap(plan.by_bucket) | "Buckets" >> Group()
         sizes = bucketed | beam.MapTuple(plan.bucket_size) | "Sizes" >> beam.CombinePerKey(add_up)
         return (
-            bucketed
-            | beam.FlatMap(plan.deal, AsDict(sizes), self._recipe.output.shard_megabytes * 1e6)
-            | "Shards" >> beam.GroupByKey()
+            held_for(bucketed, "Await the sizes", known := AsDict(sizes))
+            | beam.FlatMap(plan.deal, known, self._recipe.output.shard_megabytes * 1e6)
+            | "Shards" >> Group()
             | "List shard" >> beam.MapTuple(_as_list)
             | "Write shards" >> spread(partial(write_shard, formats=self._formats, folder=self.folder.work))
             | "Shard files" >> beam.FlatMap(lambda files: files)
@@ -80,7 +85,7 @@ class WriteCorpus(beam.PTransform):
         return (
             shard_files
             | "Indexes" >> beam.FlatMap(lambda file: [(file.split, file)] if file.kind == "audio" else [])
-            | "By split" >> beam.GroupByKey()
+            | "By split" >> Group()
             | "Write listings" >> beam.FlatMap(write)
         )
 
@@ -88,7 +93,7 @@ class WriteCorpus(beam.PTransform):
         folder, recipe = self.folder, self._recipe
         # Here and not earlier, so that no pipeline can write a recording that was taken down from this corpus.
         if takedowns := list_in(folder.path):
-            selections |= "Takedowns" >> spread(partial(honour_takedowns, takedowns=takedowns))
+            selections |= "Takedowns" >> spread(partial(honour_takedowns, takedowns=takedowns), together=CHEAP)
         cut = partial(cut_windows, recipe=recipe, folder=folder.work)
         clips = (
             selections
@@ -103,10 +108,10 @@ class WriteCorpus(beam.PTransform):
             | beam.Map(gather_attribution, folder.work)
         )
         ledger_files = ledger | "Ledger files" >> beam.FlatMap(lambda part: part.files)
-        files = (shards, self._listings(shards), ledger_files, credits) | "Files" >> beam.Flatten()
+        files = (shards, self._listings(shards), ledger_files, credits) | "Files" >> Merge()
         return (
             (ledger | "Ledger totals" >> beam.Map(_totals), clips | "Window totals" >> beam.Map(_totals))
-            | "All totals" >> beam.Flatten()
+            | "All totals" >> Merge()
             | "Totals" >> beam.CombineGlobally(add_up)
             | "Publish"
             >> beam.Map(lambda totals, each: folder.publish(each, Totals(totals), recipe.to_toml()), AsIter(files))

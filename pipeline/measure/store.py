@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import av
-from pydantic import TypeAdapter
+import msgspec
 
 from owsmith.models import hub
 from owsmith.pipeline.captions.read import MAX_CAPTION_BYTES
@@ -21,7 +21,8 @@ from owsmith.schemas.reasons import TEXTLESS, Reason
 from owsmith.schemas.recipe import MeasureSettings
 from owsmith.schemas.records import Fault, Part, Recording
 
-_STORED: TypeAdapter[Evidence | Fault] = TypeAdapter(Evidence | Fault)
+_DECODER = msgspec.json.Decoder(Evidence | Fault)  # selection reads each file three times, and this is the fastest
+_ENCODER = msgspec.json.Encoder(enc_hook=lambda number: number.item())  # NumPy's
 
 
 @dataclass(frozen=True)
@@ -42,13 +43,13 @@ class Measured:
 def read_evidence(path: str) -> Evidence | Fault | None:
     """A write that was cut short fails gzip's checksum, so no rename is needed to make it safe."""
     try:
-        return _STORED.validate_json(gzip.decompress(storage.read_bytes(path)))
-    except (FileNotFoundError, gzip.BadGzipFile, EOFError, zlib.error, ValueError):
+        return _DECODER.decode(gzip.decompress(storage.read_bytes(path)))
+    except (FileNotFoundError, gzip.BadGzipFile, EOFError, zlib.error, ValueError, msgspec.DecodeError):
         return None
 
 
 def write_evidence(path: str, found: Evidence | Fault) -> None:
-    storage.write_bytes(path, gzip.compress(_STORED.dump_json(found), compresslevel=6, mtime=0))
+    storage.write_bytes(path, gzip.compress(_ENCODER.encode(found), compresslevel=6, mtime=0))
 
 
 def stored(path: str, measure: Callable[[], Evidence]) -> Evidence | Fault:

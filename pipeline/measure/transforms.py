@@ -5,8 +5,9 @@ from functools import partial
 import apache_beam as beam
 
 from owsmith.pipeline.corpora.describe import expected_seconds
+from owsmith.pipeline.engine.shuffles import Deal, Merge
+from owsmith.pipeline.engine.spread import CHEAP, spread
 from owsmith.pipeline.measure.store import EvidenceStore, Measured, failed
-from owsmith.pipeline.runner import spread
 from owsmith.pipeline.sources.transforms import WithAudio
 from owsmith.schemas import storage
 from owsmith.schemas.recipe import Recipe
@@ -21,7 +22,7 @@ class Measure(beam.PTransform):
     def expand(self, recordings: beam.PCollection) -> beam.PCollection:
         killed = partial(failed, detail="measuring it killed the worker twice")
         # Looking up comes first, so that an archive whose recordings are all measured is not opened.
-        looked_up = recordings | "Deal out" >> beam.Reshuffle() | "Look up" >> spread(self._store.recall)
+        looked_up = recordings | "Deal out" >> Deal() | "Look up" >> spread(self._store.recall, together=CHEAP)
         known = looked_up | "Known" >> beam.Filter(lambda each: isinstance(each, Measured))
         new = (
             looked_up
@@ -29,4 +30,4 @@ class Measure(beam.PTransform):
             | "Measure" >> WithAudio(self._store.measure, lambda each: each, "Measuring", expected_seconds, killed)
         )
         # The reshuffle keeps a runner from measuring again when a later step is retried.
-        return (known, new) | beam.Flatten() | "Settle" >> beam.Reshuffle()
+        return (known, new) | Merge() | "Settle" >> Deal()

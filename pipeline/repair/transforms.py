@@ -2,10 +2,11 @@
 
 import apache_beam as beam
 
+from owsmith.pipeline.engine.shuffles import Deal, Merge
+from owsmith.pipeline.engine.spread import CHEAP, spread
 from owsmith.pipeline.measure.store import EvidenceStore
 from owsmith.pipeline.repair.relabel import Job, Relabeller
 from owsmith.pipeline.repair.restore import Restorer
-from owsmith.pipeline.runner import spread
 from owsmith.pipeline.select.selection import Selection
 from owsmith.pipeline.sources.transforms import WithAudio
 from owsmith.schemas import storage
@@ -27,7 +28,7 @@ class Relabel(beam.PTransform):
     def expand(self, selections: beam.PCollection) -> beam.PCollection:
         if not self._relabeller:
             return selections
-        looked_up = selections | "Look up" >> spread(self._relabeller.recall)
+        looked_up = selections | "Look up" >> spread(self._relabeller.recall, together=CHEAP)
         known = looked_up | "Known" >> beam.Filter(lambda each: not isinstance(each, Job))
         work = WithAudio(
             self._relabeller.relabel,
@@ -37,7 +38,7 @@ class Relabel(beam.PTransform):
             _as_it_was,
         )
         new = looked_up | "New" >> beam.Filter(lambda each: isinstance(each, Job)) | "Relabel" >> work
-        return (known, new) | beam.Flatten() | "Settle" >> beam.Reshuffle()
+        return (known, new) | Merge() | "Settle" >> Deal()
 
 
 class RestoreStyle(beam.PTransform):
@@ -51,5 +52,5 @@ class RestoreStyle(beam.PTransform):
     def expand(self, selections: beam.PCollection) -> beam.PCollection:
         if not self._restorer:
             return selections
-        restore = spread(self._restorer.restore, "Restoring", lambda selection: selection.seconds)
-        return selections | "Deal out" >> beam.Reshuffle() | "Restore" >> restore | "Settle" >> beam.Reshuffle()
+        restore = spread(self._restorer.restore, title="Restoring", seconds=lambda selection: selection.seconds)
+        return selections | "Deal out" >> Deal() | "Restore" >> restore | "Settle" >> Deal()

@@ -1,6 +1,8 @@
 """Find lines whose text also stands elsewhere: in a test set, or in a held-out split."""
 
+import re
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from itertools import chain, compress
 
 import numpy as np
@@ -9,14 +11,36 @@ from owsmith.models.text_language import read_languages
 from owsmith.pipeline.select.selection import Selection
 from owsmith.pipeline.select.shingles import Shingler
 from owsmith.pipeline.sources.test_sets import read_test_set
-from owsmith.pipeline.text.spoken import spoken_form
+from owsmith.pipeline.text.spoken import spoken_words
+from owsmith.schemas.corpus import SPLITS
 from owsmith.schemas.languages import likeliest
 from owsmith.schemas.reasons import Reason
 from owsmith.schemas.words import split_words
 
 MIN_SENTENCE_WORDS = 5  # a shorter sentence is common property
+_REMEMBERED = 300_000
+_DIGIT = re.compile(r"\d")
 # Sets the phrases of held-out subtitles apart. Nobody says those words there, so they cost no transcript its place.
 _SUBTITLES = np.uint64(0x5B717135)
+
+
+def _said(text: str, language: str) -> list[str]:
+    return [part for word in spoken_words(text, language) for part in split_words(next(iter(word.readings), word.text))]
+
+
+class _Tokens(dict[str, list[str]]):
+    """How each run of text between spaces is said, worked out once."""
+
+    def __init__(self, language: str) -> None:
+        self._language = language
+
+    def __missing__(self, token: str) -> list[str]:
+        if len(self) > _REMEMBERED:
+            self.clear()
+        return self.setdefault(token, _said(token, self._language))
+
+
+_tokens = lru_cache(maxsize=4)(_Tokens)
 
 
 def _as_said(texts: Iterable[tuple[str, str]]) -> tuple[Shingler, np.ndarray]:
@@ -24,8 +48,10 @@ def _as_said(texts: Iterable[tuple[str, str]]) -> tuple[Shingler, np.ndarray]:
     words: list[str] = []
     starts = [0]
     for text, language in texts:
-        for word in spoken_form(text, language):
-            words += split_words(word.readings[0] if word.readings else word.text)
+        if _DIGIT.search(text):  # how a number is said depends on its neighbours
+            words += _said(text, language)
+        else:
+            words += chain.from_iterable(map(_tokens(language).__getitem__, text.split()))
         starts.append(len(words))
     return Shingler(words), np.array(starts)
 
@@ -39,7 +65,8 @@ def phrases_of(texts: Iterable[tuple[str, str]], length: int) -> np.ndarray:
 
 
 def merge_phrases(parts: Iterable[np.ndarray]) -> np.ndarray:
-    return np.unique(np.concatenate([np.empty(0, np.uint64), *parts]))
+    merged = np.sort(np.concatenate([np.empty(0, np.uint64), *parts]), kind="stable")  # quick on sorted runs
+    return merged[np.diff(merged, prepend=~merged[:1]) != 0]
 
 
 def test_set_phrases(path: str, length: int) -> np.ndarray:
@@ -64,26 +91,39 @@ def _kept_texts(selection: Selection) -> list[dict[range, tuple[str, str]]]:
     return [spoken, *translated.values()]
 
 
-def kept_phrases(selection: Selection, length: int) -> np.ndarray:
+def barred_phrases(selection: Selection, length: int) -> dict[str, np.ndarray]:
+    """A held-out recording's phrases, under each split that must not have them."""
     phrases = merge_phrases(phrases_of(texts.values(), length) for texts in _kept_texts(selection))
-    return phrases ^ _SUBTITLES if selection.is_subtitled else phrases
+    phrases = np.sort(phrases ^ _SUBTITLES) if selection.is_subtitled else phrases
+    return dict.fromkeys(SPLITS[: SPLITS.index(selection.split)], phrases)
+
+
+def merge_barred(tables: Iterable[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    own = list(tables)
+    return {split: merge_phrases(table[split] for table in own if split in table) for split in SPLITS}
 
 
 def among(hashes: np.ndarray, phrases: np.ndarray) -> np.ndarray:
     """Which hashes are in a sorted array that is not empty."""
-    return phrases[np.searchsorted(phrases, hashes) % len(phrases)] == hashes
+    order, found = (
+        np.argsort(hashes),
+        np.empty(len(hashes), bool),
+    )  # searches in order share their way through the cache
+    found[order] = phrases[np.searchsorted(phrases, hashes[order]) % len(phrases)] == hashes[order]
+    return found
 
 
 def overlapping(
     texts: dict[range, tuple[str, str]], phrases: np.ndarray, length: int, is_subtitled: bool = False
 ) -> Iterator[int]:
     shingler, starts = _as_said(texts.values())
-    depth = np.zeros(starts[-1] + 1, int)
-    for size in np.arange(min(MIN_SENTENCE_WORDS, length), length + 0.5, 0.5):
-        hashes, ends = shingler.shingles(size)
-        found = np.flatnonzero(among(hashes, phrases) | (is_subtitled and among(hashes ^ _SUBTITLES, phrases)))
-        np.add.at(depth, found, 1)
-        np.add.at(depth, ends[found], -1)
+    sizes = np.arange(min(MIN_SENTENCE_WORDS, length), length + 0.5, shingler.step)
+    runs = [shingler.shingles(size) for size in sizes]
+    hashes, ends = map(np.concatenate, zip(*runs, strict=True))
+    if not (found := among(hashes, phrases) | (is_subtitled and among(hashes ^ _SUBTITLES, phrases))).any():
+        return iter(())
+    firsts = np.concatenate([np.arange(len(each)) for each, _ in runs])
+    depth = np.bincount(firsts[found], minlength=starts[-1] + 1) - np.bincount(ends[found], minlength=starts[-1] + 1)
     covered = np.diff(np.concatenate([[0], np.cumsum(np.cumsum(depth) > 0)])[starts])
     return chain.from_iterable(compress(texts, covered >= np.diff(starts).clip(1, 2)))
 
@@ -98,3 +138,7 @@ def drop_overlap(selection: Selection, phrases: np.ndarray, length: int, reason:
         for index in overlapping(texts, phrases, length, selection.is_subtitled)
     )
     return selection.dropping(dict.fromkeys(hits, reason))
+
+
+def drop_held_out(selection: Selection, barred: dict[str, np.ndarray], length: int) -> Selection:
+    return drop_overlap(selection, barred[selection.split], length, Reason.HELD_OUT_TEXT)

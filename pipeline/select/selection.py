@@ -3,12 +3,15 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
+import xxhash
+
 from owsmith.pipeline.measure.store import Measured
 from owsmith.schemas.evidence import Evidence, Line
 from owsmith.schemas.reasons import Reason
 from owsmith.schemas.units import Seconds
 
-_HELD_OUT_WORTH: dict[str | None, float] = {"test": 2e6, "dev": 1e6}  # more seconds than a recording can have
+_HELD_OUT_WORTH: dict[str | None, float] = {"test": 2e6, "dev": 1e6}
+_EARLIER_WORTH = 2e5  # each of these is more seconds than a recording can have
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,7 @@ class Selection:
     targets: tuple[str, ...] = ()  # the languages of those of its renderings that the recipe wants
     duplicate_of: Mapping[int, str] = field(default_factory=dict)
     split: str = "train"
+    is_earlier: bool = False  # the last build into this corpus had it
     is_barred: bool = False  # its source was dropped, so no repair may bring it back
     rival_splits: Mapping[str, str] = field(
         default_factory=dict
@@ -30,6 +34,11 @@ class Selection:
     @property
     def id(self) -> str:
         return self.measured.recording.id
+
+    @property
+    def key(self) -> int:
+        """Stands for the id in arrays."""
+        return xxhash.xxh3_64_intdigest(self.id.encode())
 
     @property
     def channel_id(self) -> str:
@@ -45,8 +54,8 @@ class Selection:
 
     @property
     def worth(self) -> float:
-        """Of two copies, one that its source holds out stays, or it would be trained on; else the better one."""
-        standing = _HELD_OUT_WORTH.get(self.measured.recording.split, 0.0)
+        """Of two copies, one that its source holds out stays, or it would be trained on; else the older or better."""
+        standing = _HELD_OUT_WORTH.get(self.measured.recording.split, 0.0) + _EARLIER_WORTH * self.is_earlier
         return round(standing + sum(self.scores[index] * self.lengths[index] for index in self.kept), 3)
 
     def kept_lines(self, evidence: Evidence | None = None) -> dict[int, Line]:
@@ -59,6 +68,8 @@ class Selection:
 
     def dropping(self, reasons: Mapping[int, Reason]) -> "Selection":
         """A line keeps the first reason that it was given."""
+        if not reasons:
+            return self
         return replace(self, reasons=tuple(old or reasons.get(index) for index, old in enumerate(self.reasons)))
 
     def dropped_whole(self) -> "Selection":

@@ -1,6 +1,6 @@
 """Share channels out among train, dev and test. No channel is in two."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 import xxhash
@@ -16,10 +16,11 @@ class Channel(NamedTuple):
     position: float  # from 0 to 1, by a hash of its id alone
     id: str
     seconds: Seconds
+    split: str = ""  # from an earlier build
 
 
 class Survey(NamedTuple):
-    """A language's size, and its channels at the two ends of the hash order."""
+    """A language's size, and its channels that are held out already or at an end of the hash order."""
 
     ends: list[Channel]
     seconds: Seconds
@@ -34,9 +35,16 @@ def merge_surveys(surveys: Iterable[Survey]) -> Survey:
     for survey in surveys:
         ends += survey.ends
         total += survey.seconds
-    ends.sort()
-    del ends[_CANDIDATES:-_CANDIDATES]
-    return Survey(ends, total)
+    free = sorted(channel for channel in ends if not channel.split)
+    del free[_CANDIDATES:-_CANDIDATES]
+    return Survey(free + sorted(channel for channel in ends if channel.split), total)
+
+
+def survey_of(channel_id: str, seconds: dict[str, int], earlier: Collection[str]) -> tuple[str, Survey]:
+    """Under its main language. `earlier` has the splits that the channel was in; one in train is no candidate."""
+    split, total = "train" if "train" in earlier else min(earlier, default=""), sum(seconds.values())
+    channels = [] if split == "train" else [Channel(channel_position(channel_id), channel_id, total, split)]
+    return max(sorted(seconds), key=seconds.__getitem__), Survey(channels, total)
 
 
 def hold_out(survey: Survey, settings: SplitSettings) -> dict[str, str]:
@@ -45,12 +53,14 @@ def hold_out(survey: Survey, settings: SplitSettings) -> dict[str, str]:
     Dev is the bottom of the hash range and test the top, so a channel stays put as the corpus grows. A corpus too
     small to have a channel there lends the nearest one, and a large one stops at `max_hours`.
     """
-    (ordered, total), chosen = survey, dict[str, str]()
+    ordered, total = survey
+    chosen = {channel.id: channel.split for channel in ordered if channel.split}
     for split, share, edge in (("dev", settings.dev, 0.0), ("test", settings.test, 1.0)):
-        room, taken = min(settings.max_hours * 3600, max(_MAX_SHARE, 2 * share) * total), False
+        taken = sum(channel.seconds for channel in ordered if channel.split == split)
+        room = min(settings.max_hours * 3600, max(_MAX_SHARE, 2 * share) * total) - taken
         for channel in sorted(ordered, key=lambda each: abs(each.position - edge)) if share else ():
             if taken and abs(channel.position - edge) >= share:
                 break
             if channel.id not in chosen and channel.seconds <= room:
-                chosen[channel.id], room, taken = split, room - channel.seconds, True
+                chosen[channel.id], room, taken = split, room - channel.seconds, taken + channel.seconds
     return chosen

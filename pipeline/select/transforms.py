@@ -1,28 +1,24 @@
 """Beam: apply the recipe. Only ids, hashes and `Selection`s cross a shuffle, and every side input is bounded."""
 
-import heapq
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import apache_beam as beam
-import numpy as np
 from apache_beam.pvalue import AsDict, AsSingleton
 
 from owsmith.pipeline.counts import add_up
-from owsmith.pipeline.runner import spread
-from owsmith.pipeline.select import by_source, dedup, overlap, quantile, splits
+from owsmith.pipeline.engine.exchange import Exchange
+from owsmith.pipeline.engine.shuffles import Deal, Join, held_for
+from owsmith.pipeline.engine.spread import CHEAP, spread
+from owsmith.pipeline.select import by_source, dedup, minhash, overlap, quantile, splits
+from owsmith.pipeline.select.earlier import EarlierBuild, channel_splits, measured_recordings
 from owsmith.pipeline.select.judge import judge
 from owsmith.pipeline.select.selection import Selection
 from owsmith.schemas import storage
 from owsmith.schemas.reasons import Reason
 from owsmith.schemas.recipe import Recipe, SourceSettings
-
-
-class _RecipeStep(beam.PTransform):
-    def __init__(self, recipe: Recipe) -> None:
-        self._recipe = recipe
 
 
 def _drop_low_scores(selection: Selection, floors: dict[str, int]) -> Selection:
@@ -35,8 +31,11 @@ def _filter_source(keyed: tuple[str, dict[str, Iterable[Any]]], settings: Source
     return by_source.filter_source(source, joined["own"], errors, histogram, settings)
 
 
-class FilterLines(_RecipeStep):
+class FilterLines(beam.PTransform):
     """From each `Measured` to a `Selection`, with a reason for each line that is not what was spoken."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        self._recipe = recipe
 
     def _by_source(self, selections: beam.PCollection) -> beam.PCollection:
         own = selections | "By source" >> beam.Map(lambda selection: (selection.channel_id, selection))
@@ -46,11 +45,11 @@ class FilterLines(_RecipeStep):
             return counted | f"Add up {count.__name__}" >> beam.CombinePerKey(add_up)
 
         joined = {"own": own, "errors": totals(by_source.error_sums), "scores": totals(quantile.score_histogram)}
-        return joined | beam.CoGroupByKey() | beam.FlatMap(_filter_source, self._recipe.sources)
+        return joined | Join() | beam.FlatMap(_filter_source, self._recipe.sources)
 
     def expand(self, measured: beam.PCollection) -> beam.PCollection:
         share, sources = self._recipe.filter.score_quantile, self._recipe.sources
-        selections = measured | "Judge" >> spread(partial(judge, recipe=self._recipe))
+        selections = measured | "Judge" >> spread(partial(judge, recipe=self._recipe), together=CHEAP)
         if sources.are_filtered:
             selections = self._by_source(selections)
         if not share:
@@ -61,7 +60,7 @@ class FilterLines(_RecipeStep):
             | beam.CombinePerKey(add_up)
             | beam.MapTuple(lambda language, scores: (language, quantile.quantile_bin(scores, share)))
         )
-        return selections | beam.Map(_drop_low_scores, AsDict(floors))
+        return held_for(selections, "Await the floors", known := AsDict(floors)) | beam.Map(_drop_low_scores, known)
 
 
 class ExcludeTestSets(beam.PTransform):
@@ -73,89 +72,112 @@ class ExcludeTestSets(beam.PTransform):
         self.phrases = overlap.merge_phrases(overlap.test_set_phrases(path, self._length) for path in paths)
 
     def expand(self, selections: beam.PCollection) -> beam.PCollection:
+        if not len(self.phrases):
+            return selections
         phrases = AsSingleton(selections.pipeline | beam.Create([self.phrases]))
-        return selections | beam.Map(overlap.drop_overlap, phrases, self._length, Reason.EXCLUDED)
+        return selections | spread(overlap.drop_overlap, phrases, self._length, Reason.EXCLUDED, together=CHEAP)
 
 
-def _with_rival(_: str, joined: dict[str, Iterable[Any]]) -> Iterator[tuple[str, tuple[int, Selection]]]:
-    (rival,) = joined["own"]
-    return ((recording_id, (count, rival)) for recording_id, count in joined["losers"])
+def _with_rival(_: str, joined: dict[str, Iterable[Any]]) -> Iterator[tuple[str, Selection]]:
+    return ((loser, rival) for rival in joined["own"] for loser in joined["losers"])
 
 
-def _rivals(_: str, joined: dict[str, Iterable[Any]]) -> tuple[Selection, list[Selection]]:
-    (own,) = joined["own"]
-    likeliest = heapq.nlargest(dedup.MAX_RIVALS, joined["rivals"], key=lambda pair: (pair[0], pair[1].id))
-    return own, [rival for _, rival in likeliest]
+def _contests(_: str, joined: dict[str, Iterable[Any]]) -> Iterator[tuple[Selection, list[Selection]]]:
+    return ((own, list(joined["rivals"])) for own in joined["own"])
 
 
-class Deduplicate(_RecipeStep):
-    """Drop lines whose audio a better recording has too, and readings of one text beyond the recipe's number."""
+def _marked(_: str, joined: dict[str, Iterable[Any]]) -> Iterator[Selection]:
+    return (replace(own, is_earlier=any(joined["earlier"])) for own in joined["own"])
+
+
+def _read_earlier(pipeline: beam.Pipeline, files: list[str], read: Callable[[str], Iterable[Any]]) -> beam.PCollection:
+    return pipeline | "Earlier ledger" >> beam.Create(files) | "Deal it out" >> Deal() | beam.FlatMap(read)
+
+
+class Deduplicate(beam.PTransform):
+    """Drop lines whose audio a better recording has too, and readings of one text beyond the recipe's number.
+
+    The recordings that the corpus at `earlier` was built from go before any new one.
+    """
+
+    def __init__(self, recipe: Recipe, earlier: storage.StrPath | None = None) -> None:
+        self._settings, self._earlier = recipe.dedup, EarlierBuild.at(earlier).ledger
 
     def expand(self, selections: beam.PCollection) -> beam.PCollection:
-        if not self._recipe.dedup.enabled:
+        if not self._settings.enabled:
             return selections
-        max_readings = self._recipe.dedup.max_readings
-        by_id = selections | "By id" >> beam.Map(lambda selection: (selection.id, selection))
+        if self._earlier:
+            earlier = _read_earlier(selections.pipeline, self._earlier, measured_recordings)
+            by_id = selections | "By id" >> beam.Map(lambda selection: (selection.id, selection))
+            selections = {"own": by_id, "earlier": earlier} | "Join earlier" >> Join() | beam.FlatMapTuple(_marked)
+        max_readings = self._settings.max_readings
+        # Dealt out twice, or Spark would keep both results in memory, and work out again what does not fit.
+        own = (
+            selections
+            | "Set aside" >> Deal()
+            | "By key" >> beam.Map(lambda selection: (f"{selection.key:x}", selection))
+        )
         losers = (
             selections
-            | "MinHash" >> spread(dedup.bucket_entries)
-            | "Entries" >> beam.FlatMap(lambda entries: entries)
-            | "Buckets" >> beam.GroupByKey()
-            | "Vote" >> beam.FlatMapTuple(lambda _, members: dedup.votes(members, max_readings))
-            | "Count votes" >> beam.CombinePerKey(sum)
-            | "Likely pairs" >> beam.Filter(lambda counted: counted[1] >= dedup.VOTES_NEEDED)
-            | "By rival" >> beam.MapTuple(lambda pair, count: (pair[1], (pair[0], count)))
+            | "Deal out" >> Deal()
+            | "MinHash" >> spread(minhash.bucket_entries, together=CHEAP)
+            | "Buckets" >> Exchange("bucket")
+            | "Vote" >> spread(minhash.cast_votes, max_readings)
+            | "By loser" >> Exchange("loser")
+            | "Count votes" >> spread(minhash.likely_pairs)
+            | "Pairs" >> beam.FlatMap(lambda pairs: pairs)
         )
-        rivals = (
-            {"own": by_id, "losers": losers} | "Join rivals" >> beam.CoGroupByKey() | beam.FlatMapTuple(_with_rival)
-        )
+        rivals = {"own": own, "losers": losers} | "Join rivals" >> Join() | beam.FlatMapTuple(_with_rival)
         return (
-            {"own": by_id, "rivals": rivals}
-            | "Join losers" >> beam.CoGroupByKey()
-            | beam.MapTuple(_rivals)
-            | "Verify" >> spread(partial(dedup.drop_duplicates, max_readings=max_readings))
+            {"own": own, "rivals": rivals}
+            | "Join losers" >> Join()
+            | beam.FlatMapTuple(_contests)
+            | "Verify" >> spread(dedup.drop_duplicates, max_readings, together=CHEAP)
         )
 
 
-def _main_language(channel_id: str, seconds: dict[str, int]) -> tuple[str, splits.Channel]:
-    language = max(sorted(seconds), key=seconds.__getitem__)
-    return language, splits.Channel(splits.channel_position(channel_id), channel_id, sum(seconds.values()))
+def _surveys(channel_id: str, joined: dict[str, Iterable[Any]]) -> Iterator[tuple[str, splits.Survey]]:
+    return (splits.survey_of(channel_id, seconds, set(joined["earlier"])) for seconds in joined["sizes"])
 
 
 def _with_split(selection: Selection, held_out: dict[str, str]) -> Selection:
     return replace(selection, split=selection.measured.recording.split or held_out.get(selection.channel_id, "train"))
 
 
-def _drop_held_out(selection: Selection, test: np.ndarray, dev: np.ndarray, length: int) -> Selection:
-    for phrases in {"train": (test, dev), "dev": (test,), "test": ()}[selection.split]:
-        selection = overlap.drop_overlap(selection, phrases, length, Reason.HELD_OUT_TEXT)
-    return selection
+class AssignSplits(beam.PTransform):
+    """Give each channel a split. Text that stands in test leaves dev and train, and text in dev leaves train.
 
+    A channel keeps the split that it has in the corpus at `earlier`, unless the recipe's `[splits]` has changed.
+    """
 
-class AssignSplits(_RecipeStep):
-    """Give each channel a split. Text that stands in test leaves dev and train, and text in dev leaves train."""
+    def __init__(self, recipe: Recipe, earlier: storage.StrPath | None = None) -> None:
+        self._recipe, before = recipe, EarlierBuild.at(earlier)
+        self._earlier = before.ledger if before.splits == recipe.splits else []
 
     def expand(self, selections: beam.PCollection) -> beam.PCollection:
         settings, length = self._recipe.splits, self._recipe.dedup.overlap_words
-        held_out = (
+        sizes = (
             selections
-            | beam.Filter(lambda selection: selection.kept)
+            | beam.Filter(lambda selection: None in selection.reasons)
             | "By channel" >> beam.Map(lambda s: (s.channel_id, {s.language: round(s.seconds) or 1}))
             | "Channel sizes" >> beam.CombinePerKey(add_up)
-            | beam.MapTuple(_main_language)
-            | "As surveys"
-            >> beam.MapTuple(lambda language, channel: (language, splits.Survey([channel], channel.seconds)))
+        )
+        if self._earlier:
+            earlier = _read_earlier(selections.pipeline, self._earlier, channel_splits)
+            surveys = {"sizes": sizes, "earlier": earlier} | "Join earlier" >> Join() | beam.FlatMapTuple(_surveys)
+        else:
+            surveys = sizes | "As surveys" >> beam.Map(lambda size: splits.survey_of(*size, earlier=()))
+        held_out = AsDict(
+            surveys
             | "Survey languages" >> beam.CombinePerKey(splits.merge_surveys)
             | "Hold out" >> beam.FlatMapTuple(lambda _, survey: splits.hold_out(survey, settings).items())
         )
-        assigned = selections | "Assign" >> beam.Map(_with_split, AsDict(held_out))
-
-        def phrases(split: str) -> AsSingleton:
-            return AsSingleton(
-                assigned
-                | f"In {split}" >> beam.Filter(lambda selection: selection.split == split)
-                | f"Phrases of {split}" >> beam.Map(overlap.kept_phrases, length)
-                | f"All of {split}" >> beam.CombineGlobally(overlap.merge_phrases)
-            )
-
-        return assigned | beam.Map(_drop_held_out, phrases("test"), phrases("dev"), length)
+        assigned = held_for(selections, "Await the splits", held_out) | "Assign" >> beam.Map(_with_split, held_out)
+        phrases = AsSingleton(
+            assigned
+            | "Held out" >> beam.Filter(lambda selection: selection.split != "train")
+            | "Phrases" >> spread(overlap.barred_phrases, length, together=CHEAP)
+            | "All phrases" >> beam.CombineGlobally(overlap.merge_barred)
+        )
+        waiting = held_for(assigned, "Await the phrases", phrases)
+        return waiting | "Drop them" >> spread(overlap.drop_held_out, phrases, length, together=CHEAP)

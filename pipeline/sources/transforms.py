@@ -9,10 +9,11 @@ from typing import Any
 import apache_beam as beam
 
 from owsmith.pipeline.corpora.describe import describe_listed
-from owsmith.pipeline.corpora.layouts import find_inputs, read_source
+from owsmith.pipeline.corpora.layouts import branches_of, find_inputs, read_source
 from owsmith.pipeline.corpora.series import agreed, join_utterances, joining_key
 from owsmith.pipeline.corpora.source import Source, Utterance
-from owsmith.pipeline.runner import spread
+from owsmith.pipeline.engine.shuffles import Deal, Group, Join, Merge
+from owsmith.pipeline.engine.spread import spread
 from owsmith.pipeline.sources.archives import batch_key, unpack
 from owsmith.pipeline.sources.folders import FileGroup
 from owsmith.pipeline.sources.recordings import (
@@ -81,18 +82,21 @@ class ListRecordings(beam.PTransform):
         self._licensing: dict[str, Any] = {"permitted": recipe.input.licenses, "own_license": own_license}
 
     def expand(self, pipeline: beam.Pipeline) -> beam.PCollection:
-        found = pipeline | beam.Create(self._inputs) | "Find" >> beam.FlatMap(find_inputs)
+        branches = pipeline | beam.Create(self._inputs) | beam.FlatMap(branches_of) | "Deal branches" >> Deal()
+        found = branches | "Find" >> beam.FlatMap(lambda branch: find_inputs(*branch))
         utterances = (
             found
             | _of_kind(Source)
             | "Source by file" >> beam.Map(_by_file)
-            | "Once each" >> beam.CombinePerKey(_outermost)
+            | "Once each" >> Group()
             | "Read"
-            >> beam.FlatMap(lambda pair, pipes: read_source(replace(pair[1], allow_pipes=pipes)), self._allow_pipes)
+            >> beam.FlatMap(
+                lambda pair, pipes: read_source(replace(_outermost(pair[1]), allow_pipes=pipes)), self._allow_pipes
+            )
             | beam.Map(_by_audio)
         )
         groups = found | _of_kind(FileGroup) | "Group by file" >> beam.Map(_by_file)
-        read = {"groups": groups, "utterances": utterances} | beam.CoGroupByKey() | beam.FlatMapTuple(_one_reading)
+        read = {"groups": groups, "utterances": utterances} | Join() | beam.FlatMapTuple(_one_reading)
         files = (
             read
             | "Files" >> beam.Filter(lambda each: isinstance(each, FileGroup))
@@ -102,16 +106,17 @@ class ListRecordings(beam.PTransform):
         listed = (
             read
             | _of_kind(Utterance)
-            | "By recording" >> beam.GroupBy(joining_key)
-            | "Join" >> beam.FlatMapTuple(lambda _, utterances: join_utterances(utterances))
+            | "By recording" >> beam.Map(lambda utterance: (joining_key(utterance), utterance))
+            | "Recordings" >> Group()
+            | "Join utterances" >> beam.FlatMapTuple(lambda _, utterances: join_utterances(utterances))
             | "Wanted" >> beam.Filter(lambda recording, only: only is None or recording.name in only, self._only)
             | "Describe listed" >> spread(partial(describe_listed, **self._licensing), if_killed=crashed)
         )
         return (
             (files, listed)
-            | beam.Flatten()
+            | Merge()
             | "By id" >> beam.FlatMap(lambda recording: [(recording.id, recording)] if recording else [])
-            | beam.GroupByKey()
+            | Group()
             | "Settle ids" >> beam.FlatMapTuple(lambda _, recordings: settle_identity(recordings))
         )
 
@@ -128,14 +133,20 @@ class WithAudio(beam.PTransform):
         if_killed: Callable[[Any], Any] | None = None,
     ) -> None:
         self._recording_of = recording_of
-        self._work = spread(function, title, seconds, if_killed, partial(unpack, recording_of=recording_of))
+        self._work = spread(
+            function,
+            title=title,
+            seconds=seconds,
+            if_killed=if_killed,
+            unpack=partial(unpack, recording_of=recording_of),
+        )
 
     def expand(self, elements: beam.PCollection) -> beam.PCollection:
         recording_of = self._recording_of
         return (
             elements
             | "By archive" >> beam.Map(lambda element: (batch_key(recording_of(element)), element))
-            | beam.GroupByKey()
+            | Group()
             | beam.MapTuple(lambda _, batch: list(batch))
             | self._work
         )

@@ -77,7 +77,7 @@ def erase_evidence(folder: str, takedowns: StoredList, tracks: Collection[str]) 
     """In one folder of evidence, used or not. `tracks` finds evidence that does not name its recording."""
     listed = takedowns.read()
     for name in storage.list_folder(folder)[1]:
-        if not re.fullmatch(r"[0-9a-f]{32}\.json\.gz", name):
+        if not re.fullmatch(r"[0-9a-f]{32}\.json\.gz", name) and not name.endswith(storage.DRAFT):
             continue
         found = read_evidence(path := storage.join(folder, name))
         if isinstance(found, Evidence) and not (

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from owsmith.pipeline.select.dedup import PASSAGE_WORDS, SHINGLE_WORDS, same_pace
 from owsmith.pipeline.select.overlap import among
 from owsmith.pipeline.select.shingles import Shingler
+from owsmith.pipeline.select.speech import PASSAGE_WORDS, SHINGLE_WORDS, same_pace
 from owsmith.schemas.units import Seconds
 from owsmith.schemas.words import split_words
 

@@ -89,10 +89,8 @@ def add_takedowns(folder: str, more: Takedowns) -> StoredList:
     ]
     rows += [("channel", name, [], []) for name in sorted(merged.channels)]
     table = pa.Table.from_pylist([dict(zip(_SCHEMA.names, row, strict=True)) for row in rows], _SCHEMA)
-    # By way of a draft, so that a full disk cannot cost the takedowns that were there.
-    with storage.open_to_write(draft := storage.join(folder, f".{TAKEDOWNS}")) as file:
+    with storage.open_to_write(path := storage.join(folder, TAKEDOWNS)) as file:
         pq.write_table(table, file, compression="zstd")
-    storage.move(draft, path := storage.join(folder, TAKEDOWNS))
     return StoredList(path, storage.stamp(path))
 
 

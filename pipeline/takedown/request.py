@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from owsmith.pipeline.crawl.addresses import channel_in, video_in
 from owsmith.pipeline.crawl.folder import CrawlFolder
-from owsmith.pipeline.export.folder import CorpusFolder
+from owsmith.pipeline.export.folder import CorpusFolder, alone_in
 from owsmith.pipeline.takedown.corpus import OpenCorpus
 from owsmith.pipeline.takedown.erase import erase_evidence
 from owsmith.pipeline.takedown.fingerprint import merge_fingerprints
@@ -67,12 +67,14 @@ def takedown(
         raise UserError("A takedown needs a folder: name a corpus, a crawl or both.")
     if absent := [store for store in stores if not storage.is_folder(store)]:
         raise UserError(f"The evidence folder {absent[0]} does not exist: check the path.")
-    with closing(Pool(max(workers or default_workers(may_use_gpu=False), 1))) as pool:
+    with closing(Pool(max(workers or default_workers(may_use_gpu=False), 1))) as pool, ExitStack() as locks:
+        for path in paths:
+            locks.enter_context(alone_in(path))
 
         def each(function: Callable[[Any], Any], items: list[Any]) -> list[Any]:
             return [future.result() for future in [pool.submit(function, item) for item in items]]
 
-        corpora = [OpenCorpus(CorpusFolder(path), CorpusFolder(path).reopen(), each) for path in paths]
+        corpora = [OpenCorpus(*CorpusFolder.reopen(path), each) for path in paths]
         rows = [entry for corpus in corpora for entry in corpus.find(asked)]
         fetched = [entry for crawl in crawls for entry in crawl.find(asked)]
         # A corpus knows the pace of the words, and a crawl only the words. The lists are written before anything goes.

@@ -1,0 +1,51 @@
+"""What the last build into a folder decided, for the next to stand by."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import pyarrow.parquet as pq
+
+from owsmith.schemas import storage
+from owsmith.schemas.corpus import Row
+from owsmith.schemas.errors import UserError
+from owsmith.schemas.reading import UnfinishedCorpus, ledger_parts, read_manifest
+from owsmith.schemas.recipe import SplitSettings, load_recipe
+
+_COLUMNS = ("recording_id", "channel_id", "track", "split", "source_split")
+
+
+class EarlierBuild(NamedTuple):
+    ledger: list[str]  # its files of recordings
+    splits: SplitSettings | None
+
+    @classmethod
+    def at(cls, corpus: storage.StrPath | None) -> "EarlierBuild":
+        """Empty, where there is no finished corpus."""
+        try:
+            folder = storage.absolute(corpus or "")
+            parts = ledger_parts(read_manifest(folder)) if corpus else []
+        except UnfinishedCorpus:
+            parts = []
+        ledger = [storage.join(folder, "ledger/recordings", name) for name in parts]
+        return cls(ledger, load_recipe(storage.join(folder, "recipe.toml")).splits if parts else None)
+
+
+def _rows(path: str) -> list[Row]:
+    try:
+        with storage.open_to_read(path) as file:
+            table = pq.ParquetFile(file)
+            return table.read([name for name in _COLUMNS if name in table.schema_arrow.names]).to_pylist()
+    except (FileNotFoundError, ValueError) as error:
+        raise UserError(
+            f"{path} is missing or damaged, so the corpus's splits cannot be kept: "
+            f"restore it, or remove manifest.json to choose them afresh."
+        ) from error
+
+
+def measured_recordings(path: str) -> Iterator[tuple[str, bool]]:
+    return ((row["recording_id"], True) for row in _rows(path) if row["track"] is not None)
+
+
+def channel_splits(path: str) -> set[tuple[str, str]]:
+    """A recording that its source held out says nothing of its channel."""
+    return {(row["channel_id"], row["split"]) for row in _rows(path) if row["split"] and not row.get("source_split")}

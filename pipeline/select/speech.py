@@ -1,0 +1,46 @@
+"""A recording's kept words with their times: what two recordings are compared by."""
+
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+
+from owsmith.pipeline.select.selection import Selection
+from owsmith.pipeline.select.shingles import Shingler
+from owsmith.schemas.units import Seconds
+
+SHINGLE_WORDS = 5
+PASSAGE_WORDS = 8
+JITTER: Seconds = 0.05  # between two encodings of one audio, a word's times move by a frame or two
+
+
+@dataclass(frozen=True)
+class Speech:
+    shingler: Shingler
+    times: np.ndarray  # each word's start and end
+    lines: np.ndarray  # each word's line
+
+    @classmethod
+    def of(cls, selection: Selection) -> "Speech":
+        placed = {index: line.placement.words for index, line in selection.kept_lines().items() if line.placement}
+        flat = list(chain.from_iterable(chain.from_iterable(placed.values())))
+        lines = np.repeat(np.array(list(placed), int), list(map(len, placed.values())))
+        return cls(Shingler(flat[::3]), np.array([flat[1::3], flat[2::3]], float).T, lines)
+
+    def passage_ends(self) -> np.ndarray:
+        """Passages are whole lines, so that two copies of one track have the same ones wherever they start."""
+        line_ends = np.append(np.flatnonzero(np.diff(self.lines)) + 1, len(self.lines))
+        ends, done = [], 0.0
+        for end, weight in zip(line_ends.tolist(), self.shingler.weights[line_ends].tolist(), strict=True):
+            if weight - done >= PASSAGE_WORDS or end == len(self.lines):
+                ends.append(end)
+                done = weight
+        return np.array(ends)
+
+
+def same_pace(paces: np.ndarray, others: np.ndarray | tuple[int, ...]) -> np.ndarray:
+    """Whether all words but one keep step. A pace is when each word starts, in centiseconds after the first."""
+    steps = np.zeros((len(paces), SHINGLE_WORDS), np.int32)
+    steps[:, 1:] = paces - others
+    steps.sort(axis=1)
+    return np.minimum(steps[:, -2] - steps[:, 0], steps[:, -1] - steps[:, 1]) <= 100 * JITTER + 1
