@@ -1,5 +1,6 @@
 """Decode any media file to 16 kHz mono, in process and in flat memory."""
 
+import errno
 import io
 import tempfile
 import threading
@@ -87,6 +88,9 @@ def _open(file: IO[bytes]) -> Iterator[InputContainer]:
         options = {"format_whitelist": _FORMATS}
         container = av.open(file, "r", container_options=options, metadata_errors="ignore")
     except (av.FFmpegError, OSError) as error:
+        # A broken file can ask for a place before its start. Any other failure of the storage is not the file's.
+        if not isinstance(error, av.FFmpegError) and error.errno != errno.EINVAL:
+            raise
         raise BadRecording(Reason.CORRUPT_AUDIO, f"not a media file that can be read: {error.strerror}") from error
     with container:
         if not container.streams.audio:

@@ -48,7 +48,7 @@ def check_inputs(inputs: list[str], out: str, recipe: Recipe) -> None:
 def fetch_models(recipe: Recipe, evidence: str, runner: str, progress: bool) -> None:
     """A first build is sure to need them, so a failure can come at once."""
     if runner == "local" and not storage.exists(evidence):
-        for name in filter(None, (*recipe.measure.models, recipe.relabel.model, recipe.restore.model)):
+        for name in recipe.models:
             hub.fetch(name, progress=progress and sys.stderr.isatty())
 
 

@@ -6,6 +6,7 @@ processes here, which take the next one when they are free and talk over pipes. 
 own Python processes has such a pool, so that there too a crash costs one recording and not the job.
 """
 
+import gc
 import os
 import pickle
 import queue
@@ -38,6 +39,7 @@ _WORKER_ENVIRONMENT = {
     "MALLOC_MMAP_THRESHOLD_": str(32 * 2**20),
     "MALLOC_TRIM_THRESHOLD_": str(256 * 2**20),
 }
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000  # evidence is thousands of them, with no cycles
 _IDLE = -1.0
 _STALLED_SECONDS = 300  # long enough for a slow store to answer
 _WORKER_BYTES = 2 * 2**30
@@ -56,6 +58,7 @@ class WorkerDied(Exception):
 def _serve(connection: Connection, board_path: str, seat: int, cores: int, parent: int) -> None:
     global _board, _seat, _cores
     _board, _seat, _cores = np.memmap(board_path, np.float64, "r+"), seat, cores
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the driver decides what Ctrl-C does
 
     def follow_parent() -> None:

@@ -115,6 +115,10 @@ class Recipe(Table):
     pack: PackSettings
     output: OutputSettings
 
+    @property
+    def models(self) -> list[str]:
+        return list(filter(None, (*self.measure.models, self.relabel.model, self.restore.model)))
+
     def to_toml(self) -> str:
         return tomli_w.dumps(self.model_dump())
 

@@ -7,11 +7,14 @@ from pathlib import Path
 import apache_beam as beam
 import psutil
 import pytest
+from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+from apache_beam.testing.util import assert_that, equal_to
 
 from owsmith import UserError, open_pipeline
 from owsmith.pipeline import runner
+from owsmith.pipeline.engine.shuffles import Group, Join, Merge
 from owsmith.pipeline.engine.spread import spread
-from owsmith.pipeline.workers import Pool, on_spare_cores
+from owsmith.pipeline.workers import Pool, must_progress, on_spare_cores
 from owsmith.schemas.progress import describe_progress
 
 
@@ -90,3 +93,51 @@ def test_a_workers_message_reaches_the_user_as_it_was_written():
 
 def test_progress_gives_hours_speed_and_time_left():
     assert describe_progress(1800, 7200, 30) == "0.50 of 2.00 h, 30x real time, 0:03:00 left"
+
+
+def stall_on_three(number):
+    with must_progress(1) as progressed:
+        for _ in range(3 * (number == 1)):
+            time.sleep(0.5)
+            progressed()
+        return sum(range(10**15)) if number == 3 else number  # a loop in C, which no handler of Python's could end
+
+
+def test_a_task_that_hangs_costs_only_itself(tmp_path):
+    with open_pipeline(workers=2) as pipeline:
+        results = pipeline | beam.Create(range(5)) | spread(stall_on_three, if_killed=lambda number: -number)
+        _ = results | beam.Map(lambda number: (tmp_path / str(number)).touch())
+    assert sorted(file.name for file in tmp_path.iterdir()) == ["-3", "0", "1", "2", "4"]
+
+
+def test_shuffles_through_files_give_what_beams_own_do():
+    pairs, others = (
+        [((number % 7, "a"), number) for number in range(100)],
+        [((number, "a"), -number) for number in range(5, 9)],
+    )
+
+    def graph(pipeline):
+        own, other = pipeline | "Own" >> beam.Create(pairs), pipeline | "Other" >> beam.Create(others)
+        grouped = (
+            (own, other)
+            | Merge()
+            | Group()
+            | "Sums" >> beam.MapTuple(lambda key, values: (key, sum(values), len(list(values))))
+        )
+        joined = (
+            {"own": own, "other": other}
+            | Join()
+            | "Sides" >> beam.MapTuple(lambda key, sides: (key, sum(sides["own"]), sum(sides["other"])))
+        )
+        sums = {number: (sum(range(number, 100, 7)) * (number < 7), -number * (number >= 5)) for number in range(9)}
+        assert_that(joined, equal_to([((number, "a"), *both) for number, both in sums.items()]), label="joined")
+        assert_that(
+            grouped
+            | beam.Map(lambda row: row[1:])
+            | beam.CombineGlobally(lambda rows: tuple(map(sum, zip((0, 0), *rows, strict=True)))),
+            equal_to([(4950 - 26, 104)]),
+        )
+
+    for opened in (open_pipeline(workers=1), beam.Pipeline(FnApiRunner())):
+        with opened as pipeline:
+            graph(pipeline)

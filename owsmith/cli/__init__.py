@@ -14,6 +14,8 @@ from owsmith.cli.options import AllowPipes, Exclude, License, Runner, Workers, o
 from owsmith.schemas.crawl import CrawlSettings
 from owsmith.schemas.errors import DryRun, UserError
 
+_STORE_CLIENTS = ("botocore", "aiobotocore", "gcsfs", "aiohttp")
+
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 
@@ -187,3 +189,7 @@ def main() -> None:
         sys.exit(f"owsmith: {error}")
     except OSError as error:
         sys.exit(f"owsmith: {error}; mend that and run again to resume.")
+    except Exception as error:
+        if type(error).__module__.partition(".")[0] not in _STORE_CLIENTS:
+            raise
+        sys.exit(f"owsmith: The object store failed ({error!s:.300}); mend that and run again to resume.")

@@ -1,6 +1,7 @@
 """Tell from an input's files what is in it."""
 
 import csv
+import errno
 import posixpath
 import re
 import zlib
@@ -31,6 +32,7 @@ _JSON_SIGNS: dict[str, Reader] = {
     r'"type"\s*:\s*"\w*Cut"|"supervisions"\s*:': read_cuts,
     r'"recording_id"\s*:[^{}]*"start"\s*:[^{}]*"channel"\s*:': read_supervisions,
 }
+_OF_ONE_FILE = (errno.ENOENT, errno.EACCES, errno.EPERM, errno.EISDIR, errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP)
 _UNREADABLE = (BadRecording, ValueError, LookupError, TypeError, EOFError, zlib.error, csv.Error, yaml.YAMLError)
 
 
@@ -53,10 +55,17 @@ def _reader(path: str) -> Reader | None:
     return None
 
 
+def _raise_if_storage_failed(error: Exception) -> None:
+    """gzip and Arrow report damage as an OSError too, but with no number."""
+    if isinstance(error, OSError) and error.errno and error.errno not in _OF_ONE_FILE:
+        raise error
+
+
 def _sources(root: str, path: str) -> Iterator[Source]:
     try:
         reader = _reader(path)
-    except (*_UNREADABLE, OSError):  # reading it fails again, and that goes to the ledger
+    except (*_UNREADABLE, OSError) as error:  # reading it fails again, and that goes to the ledger
+        _raise_if_storage_failed(error)
         reader = read_parquet if path.endswith(".parquet") else read_nemo
     if reader:
         yield Source(root, path, reader)
@@ -113,9 +122,6 @@ def read_source(source: Source) -> Iterator[Utterance]:
     """A manifest that breaks off gives what came before, and a row in the ledger."""
     try:
         yield from source.read(source)
-    except (*_UNREADABLE, FileNotFoundError, PermissionError) as error:
-        yield source.faulty(source.name, error)
-    except OSError as error:
-        if error.errno:  # gzip and Arrow report damage with no number
-            raise
+    except (*_UNREADABLE, OSError) as error:
+        _raise_if_storage_failed(error)
         yield source.faulty(source.name, error)

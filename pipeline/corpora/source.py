@@ -20,6 +20,7 @@ from owsmith.schemas.records import Cue, Fault, Location, Part, Recording, Span,
 from owsmith.schemas.units import Seconds
 
 MAX_LINE_CHARACTERS = 64 * 2**20
+MAX_JSON_BYTES = 512 * 2**20
 _MAX_SECONDS = 1e9
 _STORES = ("s3", "gs", "gcs")
 _LEVELS_UP = 3  # Kaldi's paths start two folders above the manifest, and ESPnet's three
@@ -186,11 +187,20 @@ def keyed_lines(path: str) -> Iterator[tuple[str, str]]:
         yield key, "".join(rest).strip()
 
 
+def read_json(path: str) -> Any:
+    with storage.open_unzipped(path) as file:
+        file.seek(MAX_JSON_BYTES)
+        if file.read(1):
+            limit = f"the limit of {MAX_JSON_BYTES >> 20} MiB for one JSON value"
+            raise BadRecording(Reason.TOO_LARGE, f"{posixpath.basename(path)} is over {limit}: split it, or use JSONL")
+    with storage.open_text(path) as text:
+        return json.load(text)
+
+
 def json_entries(path: str) -> Iterator[tuple[int, str | Row]]:
     """The lines of JSONL, or the items of one JSON array. `as_row` parses either."""
     if storage.read_head(path).lstrip("\ufeff \t\r\n").startswith("["):
-        with storage.open_text(path) as file:
-            yield from enumerate(json.load(file), start=1)
+        yield from enumerate(read_json(path), start=1)
     else:
         yield from text_lines(path)
 

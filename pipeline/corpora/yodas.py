@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import pyarrow.parquet as pq
 
 from owsmith.pipeline.corpora.series import YODAS_ID, series_of
-from owsmith.pipeline.corpora.source import Source, Utterance, keyed_lines, seconds, span_of
+from owsmith.pipeline.corpora.source import Source, Utterance, keyed_lines, read_json, seconds, span_of
 from owsmith.schemas import storage
 from owsmith.schemas.corpus import Row
 from owsmith.schemas.errors import BadRecording
@@ -54,8 +54,7 @@ def _version_2(source: Source, path: str, durations: dict[str, str]) -> Iterator
         duration = seconds(durations.pop(key, None) or max((cue.span.end for cue in cues if cue.span), default=0))
         return [_utterance(source, "yodas2", key, cues, duration)]
 
-    with storage.open_text(path) as file:
-        yield from source.each(enumerate(json.load(file), start=1), read)
+    yield from source.each(enumerate(read_json(path), start=1), read)
     yield from source.each(((key, {"audio_id": key, "text": {}}) for key in list(durations)), read)
 
 

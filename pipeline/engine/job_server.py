@@ -8,15 +8,17 @@ import socket
 import subprocess
 import tempfile
 import time
+import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import resources
 from pathlib import Path
 from typing import NamedTuple
 
-from apache_beam.utils.subprocess_server import JavaJarServer, pick_port
+from apache_beam.utils.subprocess_server import JavaJarServer
 from filelock import FileLock
 
+from owsmith.pipeline.engine.loopback import on_loopback
 from owsmith.schemas.errors import UserError
 
 _STARTING_SECONDS = 120
@@ -50,14 +52,14 @@ def _assemble(engine: Engine, parts: bytes, folder: Path) -> None:
             (folder / "draft").rename(folder / "jars")
 
 
-def _class_path(engine: Engine, jar: str | None) -> str:
-    if jar and "://" not in jar and not os.path.isfile(jar):
-        raise UserError(f"The job server {jar} does not exist: check the path.")
+def _jars(engine: Engine, jar: str | None) -> list[Path]:
+    if jar and "://" not in jar and not zipfile.is_zipfile(jar):
+        raise UserError(f"The job server {jar} is not a jar: check the path.")
     parts = (resources.files("owsmith.pipeline.engine") / f"{engine.name}.pom.xml").read_bytes()
     folder = Path(JavaJarServer.JAR_CACHE) / f"owsmith-{engine.name}-{hashlib.sha256(parts).hexdigest()[:12]}"
     if jar or not (folder / "jars").exists():
         try:
-            return str(JavaJarServer.local_jar(jar or JavaJarServer.path_to_beam_jar(engine.released)))
+            return [Path(JavaJarServer.local_jar(jar or JavaJarServer.path_to_beam_jar(engine.released))).absolute()]
         except RuntimeError as error:
             if jar or not shutil.which("mvn"):
                 raise UserError(
@@ -65,7 +67,13 @@ def _class_path(engine: Engine, jar: str | None) -> str:
                     f"or name the file after `--` with --{engine.name}_job_server_jar."
                 ) from error
         _assemble(engine, parts, folder)
-    return os.pathsep.join(sorted(map(str, (folder / "jars").glob("*.jar"))))
+    return sorted((folder / "jars").glob("*.jar"))
+
+
+def _free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
 
 
 def _wait_for(port: int, server: subprocess.Popen[bytes], log: Path) -> None:
@@ -88,7 +96,8 @@ def job_server(
     """Gives its address. `properties` are the user's, and overrule ours."""
     if not shutil.which(java):
         raise UserError(f"The {engine.name} runner needs Java: install Java 17.")
-    (port,), class_path = pick_port(None), _class_path(engine, jar)
+    class_path = os.pathsep.join(map(str, on_loopback(_jars(engine, jar), Path(JavaJarServer.JAR_CACHE))))
+    port = _free_port()
     opened = [f"--add-opens=java.base/{package}=ALL-UNNAMED" for package in _OPENED]
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch, log.open("wb") as output:
         ours = [*opened, "-Xmx3g", "-Djava.net.preferIPv4Stack=true", f"-Djava.io.tmpdir={scratch}", *engine.properties]

@@ -33,17 +33,21 @@ class Measured:
     evidence_path: str | None = None
     earlier_paths: tuple[str, ...] = ()  # of the evidence that a repair was made from
 
-    def evidence(self) -> Evidence:
-        found = read_evidence(self.evidence_path) if self.evidence_path else None
+    def evidence(self, words: bool = True) -> Evidence:
+        found = read_evidence(self.evidence_path, words) if self.evidence_path else None
         if not isinstance(found, Evidence):
             raise OSError(f"The evidence on {self.recording.name} was removed or damaged during the build")
         return found
 
 
-def read_evidence(path: str) -> Evidence | Fault | None:
-    """A write that was cut short fails gzip's checksum, so no rename is needed to make it safe."""
+def read_evidence(path: str, words: bool = True) -> Evidence | Fault | None:
+    """A write that was cut short fails gzip's checksum, so no rename is needed to make it safe.
+
+    Without `words`, it is read in half the time.
+    """
     try:
-        return _DECODER.decode(gzip.decompress(storage.read_bytes(path)))
+        content = gzip.decompress(storage.read_bytes(path))
+        return _DECODER.decode(content if words else content.replace(b'"words":', b'"skips":'))
     except (FileNotFoundError, gzip.BadGzipFile, EOFError, zlib.error, ValueError, msgspec.DecodeError):
         return None
 
@@ -125,7 +129,7 @@ class EvidenceStore:
         if recording.fault:
             return _measured(recording, recording.fault, "")
         path = self.path_of(recording)
-        return recording if (found := read_evidence(path)) is None else _measured(recording, found, path)
+        return recording if (found := read_evidence(path, words=False)) is None else _measured(recording, found, path)
 
     def measure(self, recording: Recording, files: Files) -> Measured:
         from owsmith.pipeline.measure.recording import measure_recording

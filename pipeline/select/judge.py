@@ -194,7 +194,7 @@ def _barred(line: Line, unplaced: Reason | None, evidence: Evidence, recipe: Rec
         return None
     if evidence.automatic and not settings.automatic_captions:
         return Reason.AUTOMATIC_CAPTIONS
-    if evidence.machine_made and not evidence.automatic and not settings.machine_captions:
+    if not settings.machine_captions and evidence.machine_made and not evidence.automatic:
         return Reason.MACHINE_CAPTIONS
     if settings.languages and line.language not in settings.languages:
         return Reason.UNWANTED_LANGUAGE
@@ -203,7 +203,11 @@ def _barred(line: Line, unplaced: Reason | None, evidence: Evidence, recipe: Rec
     ):
         return Reason.WRONG_LANGUAGE
     span = line.placement and line.placement.span
-    if span and any(hole.start <= span.end and span.start <= hole.end for hole in evidence.damaged):
+    if (
+        span
+        and evidence.damaged
+        and any(hole.start <= span.end and span.start <= hole.end for hole in evidence.damaged)
+    ):
         return Reason.CORRUPT_AUDIO
     return None
 
@@ -222,7 +226,7 @@ class Judge:
 def judge(measured: Measured, recipe: Recipe) -> Selection:
     if measured.recording.fault:
         return Selection(measured)
-    evidence = measured.evidence()
+    evidence = measured.evidence(words=False)
     lines, spans = Judge(evidence, recipe), (line.placement and line.placement.span for line in evidence.lines)
     lengths = tuple(span.end - span.start if span else 0.0 for span in spans)
     settings = recipe.translations

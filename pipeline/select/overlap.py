@@ -81,7 +81,7 @@ def _kept_texts(selection: Selection) -> list[dict[range, tuple[str, str]]]:
     """The kept lines, and their translations into each language: each text with its language, by its lines."""
     if not (kept := set(selection.kept)):
         return []
-    evidence = selection.measured.evidence()
+    evidence = selection.measured.evidence(words=False)
     lines_in_order = selection.kept_lines(evidence).items()
     spoken = {range(at, at + 1): (line.text, evidence.language_of_text(line)) for at, line in lines_in_order}
     translated: dict[str, dict[range, tuple[str, str]]] = {}

@@ -27,6 +27,18 @@ Item = TypeVar("Item")
 Files = Mapping[Location, str]  # temporary copies of packed audio
 Member = tuple[str, int]
 
+MAX_MEMBERS = 500_000  # a shard of YODAS has some tens of thousands
+MAX_MEMBER_BYTES = 16 * 2**30  # a day of stereo WAV at 48 kHz
+MAX_ROW_BYTES = 2**30  # of Parquet, on average; a row is held in memory
+
+_REFUSED = "refused-"
+_LONG_HEADERS = (
+    tarfile.XHDTYPE,
+    tarfile.XGLTYPE,
+    tarfile.SOLARIS_XHDTYPE,
+    tarfile.GNUTYPE_LONGNAME,
+    tarfile.GNUTYPE_LONGLINK,
+)
 _BESIDE_AUDIO = (".json", ".txt", ".nodata", ".nometa")
 _COMMAND_SECONDS = 3600
 _PIECE_BYTES = 2**20
@@ -42,24 +54,52 @@ def batch_key(recording: Recording) -> str:
     return ascii(next(packed, recording.id))
 
 
-def _tar_members(path: str, wanted: Collection[Member]) -> Iterator[tuple[Member, IO[bytes]]]:
-    with storage.open_to_read(path) as file, tarfile.open(fileobj=file) as archive:
-        for entry in archive:
+class _TooLarge(Exception):
+    """No more of an archive can be read."""
+
+
+class _Header(tarfile.TarInfo):
+    def _proc_member(self, archive: tarfile.TarFile) -> tarfile.TarInfo:
+        if self.type in _LONG_HEADERS and self.size > _PIECE_BYTES:  # tarfile would read it whole
+            raise _TooLarge("has a header of over 1 MiB")
+        return super()._proc_member(archive)  # type: ignore[misc]
+
+
+def _tar_members(path: str, wanted: Collection[Member]) -> Iterator[tuple[Member, IO[bytes] | str]]:
+    """Each with its content, or with why it is refused."""
+    with storage.open_to_read(path) as file, tarfile.open(fileobj=file, tarinfo=_Header) as archive:
+        for count, entry in enumerate(iter(archive.next, None)):
+            if count == MAX_MEMBERS:
+                raise _TooLarge(f"is over the limit of {MAX_MEMBERS:,} members")
+            archive.members.clear()  # type: ignore[attr-defined]
             stem, suffix = posixpath.splitext(entry.name)
             if entry.isfile() and suffix not in _BESIDE_AUDIO:
                 member = next(((name, 0) for name in (stem, posixpath.basename(stem)) if (name, 0) in wanted), None)
-                if member and (content := archive.extractfile(entry)):
+                if member and entry.size > MAX_MEMBER_BYTES:
+                    yield member, f"holds it as a member over the limit of {MAX_MEMBER_BYTES >> 30} GiB"
+                elif member and (content := archive.extractfile(entry)):
                     yield member, content
 
 
-def _parquet_members(path: str, group: int, wanted: Collection[Member]) -> Iterator[tuple[Member, IO[bytes]]]:
+def _parquet_members(path: str, group: int, wanted: Collection[Member]) -> Iterator[tuple[Member, IO[bytes] | str]]:
     column = next(iter(wanted))[0]
     with storage.open_to_read(path) as file:
         table = pq.ParquetFile(file, buffer_size=_PIECE_BYTES, pre_buffer=False)
-        batches = table.iter_batches(16, [group], [f"{column}.bytes"], use_threads=False)
+        facts = table.metadata.row_group(group)
+        if (row_bytes := 1 + facts.total_byte_size // max(facts.num_rows, 1)) > MAX_ROW_BYTES:
+            raise _TooLarge(f"has rows over the limit of {MAX_ROW_BYTES >> 30} GiB")
+        at_once = min(max(64 * _PIECE_BYTES // row_bytes, 1), 16)
+        batches = table.iter_batches(at_once, [group], [f"{column}.bytes"], use_threads=False)
         for index, cell in enumerate(cell for batch in batches for cell in batch[0]):
             if (column, index) in wanted and cell.is_valid:
                 yield (column, index), io.BytesIO(cell["bytes"].as_py() or b"")
+
+
+def _copy(content: IO[bytes] | str, scratch: str) -> str:
+    """A refusal goes to the worker as a file too, with its reason in it."""
+    with tempfile.NamedTemporaryFile(prefix=_REFUSED * isinstance(content, str), dir=scratch, delete=False) as copy:
+        shutil.copyfileobj(io.BytesIO(content.encode()) if isinstance(content, str) else content, copy, _PIECE_BYTES)
+    return copy.name
 
 
 def _copies(container: tuple[str, str, int], wanted: set[Member], scratch: str) -> Iterator[tuple[Member, str]]:
@@ -67,12 +107,13 @@ def _copies(container: tuple[str, str, int], wanted: set[Member], scratch: str) 
     kind, path, group = container
     try:
         for member, content in _tar_members(path, wanted) if kind == "tar" else _parquet_members(path, group, wanted):
-            with tempfile.NamedTemporaryFile(dir=scratch, delete=False) as copy:
-                shutil.copyfileobj(content, copy, _PIECE_BYTES)
+            copy = _copy(content, scratch)
             wanted.remove(member)
-            yield member, copy.name
+            yield member, copy
             if not wanted:
                 return
+    except _TooLarge as error:
+        yield from ((member, _copy(str(error), scratch)) for member in sorted(wanted))
     except (tarfile.TarError, EOFError, zlib.error, gzip.BadGzipFile, pa.ArrowInvalid, FileNotFoundError):
         return
     except OSError as error:
@@ -104,7 +145,7 @@ def unpack(
     yield from ((items[number], files[number]) for number in needed)
 
 
-def _ark_entry(location: Location) -> bytes:
+def _copy_ark_entry(location: Location, output: IO[bytes]) -> None:
     """Kaldi stores a WAV file as it is; kaldiio and ESPnet store any other behind a tag and a length."""
     with storage.open_to_read(location.path) as file:
         file.seek(location.index)
@@ -116,7 +157,9 @@ def _ark_entry(location: Location) -> bytes:
         else:
             raise BadRecording(Reason.NO_AUDIO, "the Kaldi archive holds no audio there")
         file.seek(location.index + start)
-        return file.read(size)
+        while piece := file.read(min(size - output.tell(), _PIECE_BYTES)):
+            output.write(piece)
+    output.seek(0)
 
 
 def _run(location: Location, output: IO[bytes]) -> None:
@@ -149,8 +192,13 @@ def open_location(location: Location, files: Files) -> Iterator[IO[bytes]]:
     if not (location.is_packed or storage.is_file(location.path)):
         raise BadRecording(Reason.NO_AUDIO, f"{posixpath.basename(location.path)} was not found")
     if location.kind == "ark":
-        yield io.BytesIO(_ark_entry(location))
+        with tempfile.TemporaryFile() as output:
+            _copy_ark_entry(location, output)
+            yield output
         return
+    if os.path.basename(files.get(location, "")).startswith(_REFUSED):
+        cause = storage.read_bytes(files[location]).decode()
+        raise BadRecording(Reason.TOO_LARGE, f"{posixpath.basename(location.path)} {cause}: split it")
     with storage.open_to_read(files.get(location, location.path)) as file:
         yield file
 
@@ -163,6 +211,6 @@ def stamp_of(recording: Recording) -> str:
         paths |= dict.fromkeys(filter(os.path.isfile, words) if audio.kind == "command" else [audio.path])
     stamps = []
     for path in paths if recording.parts else [recording.path]:
-        with suppress(OSError):
+        with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
             stamps.append(storage.stamp(path))
     return stamps[0] if len(stamps) == 1 else xxhash.xxh3_128_hexdigest(" ".join(stamps).encode())

@@ -1,0 +1,91 @@
+"""Break a build that adds to a corpus, at a place that a seed picks, and see that it ends as an unbroken one does.
+
+As a script, it tries many seeds: python tests/breaking.py FIRST COUNT
+"""
+
+import json
+import os
+import random
+import shutil
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import owsmith
+from owsmith.walkthrough import copy_sample
+
+KINDS = ("killed worker", "killed driver", "storage error", "full disk", "truncated evidence", "Ctrl-C")
+
+
+class Rig:
+    def __init__(self, folder):
+        self.folder, self.raw = folder, folder / "raw"
+        copy_sample(self.raw)
+        earlier = shutil.copytree(self.raw, folder / "earlier", ignore=shutil.ignore_patterns("Stars*"))
+        assert not self.build(folder / "old", raw=earlier).returncode
+        self.steps = {}
+
+    def build(self, out, fault=None, raw=None):
+        command = [
+            sys.executable,
+            "-m",
+            "owsmith",
+            "build",
+            raw or self.raw,
+            "--out",
+            out,
+            "--format",
+            "parquet,shar",
+            "--workers",
+            "1",
+        ]
+        paths = os.pathsep.join([str(Path(__file__).parent / "faults"), *filter(None, [os.environ.get("PYTHONPATH")])])
+        changes = {"PYTHONPATH": paths, "FAULT": json.dumps(fault)} if fault else {}
+        return subprocess.run(
+            command, env=os.environ | changes, capture_output=True, text=True, timeout=300, check=False
+        )
+
+    def unbroken(self, kind):
+        """How many chances this kind of fault has in a build, and the manifest of that build."""
+        kind = kind if kind in ("killed worker", "full disk") else "storage error"
+        if kind not in self.steps:
+            out, counter = self.folder / kind, self.folder / f"{kind}.count"
+            assert not self.build(shutil.copytree(self.folder / "old", out), [kind, 10**9, str(counter)]).returncode
+            self.steps[kind] = counter.stat().st_size, owsmith.read_manifest(out)
+        return self.steps[kind]
+
+    def try_seed(self, seed):
+        kind, chance = KINDS[seed % len(KINDS)], random.Random(seed)
+        (steps, expected), out = self.unbroken(kind), shutil.copytree(self.folder / "old", self.folder / str(seed))
+        at, counter = chance.randint(1, steps), self.folder / f"{seed}.count"
+        if kind == "truncated evidence":
+            for file in chance.sample(sorted(out.glob("evidence/*/*")), at := chance.randint(1, 2)):
+                file.write_bytes(file.read_bytes()[: chance.randrange(file.stat().st_size)])
+            first = self.build(out)
+        else:
+            first = self.build(out, [kind, at, str(counter)])
+            assert counter.stat().st_size >= at, "the fault never came"
+        assert "Traceback" not in first.stderr, first.stderr
+        assert not first.returncode or kind not in ("killed worker", "truncated evidence"), first.stderr
+        if kind == "full disk" or (out / "manifest.json").exists():
+            assert owsmith.verify(out) == {}
+        if first.returncode:
+            again = self.build(out)
+            assert not again.returncode, again.stderr
+        # The manifest has each file's checksum.
+        assert owsmith.read_manifest(out) == expected and owsmith.verify(out) == {}
+        return f"seed {seed}: {kind} at {at}; {'resumed' if first.returncode else 'went on'}; the same files"
+
+
+if __name__ == "__main__":
+    first_seed, count = map(int, sys.argv[1:])
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(2) as threads:
+        rig = Rig(Path(scratch))
+        list(threads.map(rig.unbroken, ("killed worker", "storage error", "full disk")))
+        seeds = range(first_seed, first_seed + count)
+        futures = [threads.submit(rig.try_seed, seed) for seed in seeds]
+        for seed, future in zip(seeds, futures, strict=True):
+            print(f"seed {seed} FAILED: {future.exception()!r}" if future.exception() else future.result(), flush=True)
+        sys.exit(any(future.exception() for future in futures))
