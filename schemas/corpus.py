@@ -136,6 +136,7 @@ class Manifest:
     faults: dict[str, int]  # recordings, by their reason in the ledger
     files: list[CorpusFile] = field(default_factory=list)
     translated: dict[str, dict[str, Seconds]] = field(default_factory=dict)  # by language, then by target language
+    split_settings: dict[str, float] = field(default_factory=dict)  # the recipe's [splits]
     owsmith_version: str = ""
     format_version: int = CORPUS_VERSION
 

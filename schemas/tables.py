@@ -4,11 +4,11 @@ import difflib
 import os
 import tomllib
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
+from owsmith.schemas import storage
 from owsmith.schemas.errors import UserError
 from owsmith.schemas.languages import UNDETERMINED, to_iso639_3
 from owsmith.schemas.licenses import normalise_license
@@ -47,7 +47,7 @@ def checked(kind: type[Checked], values: dict[str, Any], source: str, known: Ite
 
 def read_recipe(path: str | os.PathLike[str], mend: str = "give a TOML file") -> dict[str, Any]:
     try:
-        return tomllib.loads(Path(path).read_text("utf-8-sig"))
+        return tomllib.loads(storage.read_bytes(storage.absolute(path)).decode("utf-8-sig"))
     except OSError:
         raise UserError(f"There is no recipe {path}: {mend}.") from None
     except ValueError as error:

@@ -22,6 +22,7 @@ with atheris.instrument_imports(include=["owsmith"], enable_loader_override=Fals
     from owsmith.pipeline.text.lines import caption_lines
     from owsmith.pipeline.text.restyle import restyle
     from owsmith.pipeline.text.spoken import spoken_words
+    from owsmith.schemas import storage
     from owsmith.schemas.errors import BadRecording, UserError
     from owsmith.schemas.licenses import normalise_license
     from owsmith.schemas.records import Cue
@@ -157,6 +158,7 @@ TARGETS: dict[str, tuple[Check, dict[str, str]]] = {
 if __name__ == "__main__":
     if len(sys.argv) < 2 or sys.argv[1] not in TARGETS:
         sys.exit(f"Name one of {', '.join(TARGETS)}.")
+    storage._encoding = lambda _: "utf-8"  # chardet is not ours, and would take nearly all of the time
     check, files = TARGETS[sys.argv[1]]
     with tempfile.TemporaryDirectory() as scratch:
         (found := Path(scratch) / "found").mkdir()

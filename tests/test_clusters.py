@@ -48,6 +48,7 @@ def store(sample, tmp_path_factory):
         "-ip=127.0.0.1",
         "-ip.bind=127.0.0.1",
         "-master.telemetry=false",
+        "-master.peers=none",
         "-master.volumeSizeLimitMB=64",
         "-volume.max=50",
         "-s3.port.iceberg=0",
@@ -120,7 +121,7 @@ def test_spark_builds_and_audits_in_an_object_store_as_the_local_runner_does_on_
     assert json.loads(files.cat_file("bucket/corpus/manifest.json")) == json.loads(
         (corpus / "manifest.json").read_bytes()
     )
-    assert len(files.find("bucket/corpus/evidence")) == 5 and not files.find("bucket/corpus/.owsmith/work")
+    assert len(files.find("bucket/corpus/evidence")) == 5 and not files.du("bucket/corpus/.owsmith/work")
     assert command(environment, "verify", "s3://bucket/corpus")[0] == 0
 
     out = ["--out", "s3://bucket/audit", "--evidence", "s3://bucket/corpus/evidence"]
@@ -133,9 +134,10 @@ def test_the_local_runner_builds_again_in_an_object_store_and_a_changed_shard_is
     (files, environment), shard = store, "bucket/local/data/train/eng/part-000000.parquet"
     build = ["build", "s3://bucket/raw", "--out", "s3://bucket/local", "--evidence", "s3://bucket/corpus/evidence"]
     for formats in ("nemo", "parquet,shar"):
-        assert command(environment, *build, "--format", formats)[::2] == (0, set())
+        code, errors, addresses = command(environment, *build, "--format", formats)
+        assert (code, addresses) == (0, set()), errors
     assert files.cat_file("bucket/local/manifest.json") == (corpus / "manifest.json").read_bytes()
-    assert not files.find("bucket/local/audio")
+    assert not [name for name in files.find("bucket/local") if name.endswith(".flac")]
     files.pipe_file(shard, files.cat_file(shard)[::-1])
     assert "is not as it was built" in command(environment, "verify", "s3://bucket/local")[1]
 

@@ -3,11 +3,12 @@
 import json
 import posixpath
 import re
+import tomllib
 import uuid
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from itertools import compress
 
@@ -158,7 +159,7 @@ class CorpusFolder:
 
     def publish(self, files: Iterable[CorpusFile], totals: Totals, recipe_toml: str) -> Manifest:
         """Move the shards into place and write the manifest last. Doing it twice changes nothing."""
-        manifest = manifest_of(files, totals)
+        manifest = replace(manifest_of(files, totals), split_settings=tomllib.loads(recipe_toml).get("splits", {}))
         self._check_hold()
         owned, names = self._owned(), sorted(_names(manifest))
         with ThreadPoolExecutor(_AT_ONCE) as threads:

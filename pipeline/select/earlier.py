@@ -1,6 +1,7 @@
 """What the last build into a folder decided, for the next to stand by."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 import pyarrow.parquet as pq
@@ -9,25 +10,26 @@ from owsmith.schemas import storage
 from owsmith.schemas.corpus import Row
 from owsmith.schemas.errors import UserError
 from owsmith.schemas.reading import UnfinishedCorpus, ledger_parts, read_manifest
-from owsmith.schemas.recipe import SplitSettings, load_recipe
+from owsmith.schemas.recipe import SplitSettings
 
 _COLUMNS = ("recording_id", "channel_id", "track", "split", "source_split")
 
 
 class EarlierBuild(NamedTuple):
     ledger: list[str]  # its files of recordings
-    splits: SplitSettings | None
+    split_settings: dict[str, float]
 
     @classmethod
     def at(cls, corpus: storage.StrPath | None) -> "EarlierBuild":
         """Empty, where there is no finished corpus."""
-        try:
-            folder = storage.absolute(corpus or "")
-            parts = ledger_parts(read_manifest(folder)) if corpus else []
-        except UnfinishedCorpus:
-            parts = []
-        ledger = [storage.join(folder, "ledger/recordings", name) for name in parts]
-        return cls(ledger, load_recipe(storage.join(folder, "recipe.toml")).splits if parts else None)
+        if corpus:
+            with suppress(UnfinishedCorpus):
+                manifest, folder = read_manifest(corpus), storage.join(storage.absolute(corpus), "ledger/recordings")
+                return cls([storage.join(folder, name) for name in ledger_parts(manifest)], manifest.split_settings)
+        return cls([], {})
+
+    def has_splits_of(self, settings: SplitSettings) -> bool:
+        return self.split_settings.items() <= settings.model_dump().items()
 
 
 def _rows(path: str) -> list[Row]:

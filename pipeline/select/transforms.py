@@ -152,7 +152,7 @@ class AssignSplits(beam.PTransform):
 
     def __init__(self, recipe: Recipe, earlier: storage.StrPath | None = None) -> None:
         self._recipe, before = recipe, EarlierBuild.at(earlier)
-        self._earlier = before.ledger if before.splits == recipe.splits else []
+        self._earlier = before.ledger if before.has_splits_of(recipe.splits) else []
 
     def expand(self, selections: beam.PCollection) -> beam.PCollection:
         settings, length = self._recipe.splits, self._recipe.dedup.overlap_words
