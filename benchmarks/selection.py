@@ -84,8 +84,8 @@ def run(plan: made_up.Plan, runner: str, *options: str) -> float:
     return timing.seconds
 
 
-def plan_of(folder: Path, count: int, seed: int) -> made_up.Plan:
-    return made_up.Plan(folder, count, seed, min(made_up.CLUSTER, count // 2))
+def plan_of(folder: Path, count: int, seed: int, has_cluster: bool = True) -> made_up.Plan:
+    return made_up.Plan(folder, count, seed, min(made_up.CLUSTER, count // 2) if has_cluster else 1)
 
 
 if __name__ == "__main__":
@@ -99,7 +99,9 @@ if __name__ == "__main__":
     if arguments.folder:
         sys.exit(
             select(
-                plan_of(arguments.folder, arguments.sizes[0], arguments.seed), arguments.run[0], arguments.only_dedup
+                plan_of(arguments.folder, arguments.sizes[0], arguments.seed, not arguments.only_dedup),
+                arguments.run[0],
+                arguments.only_dedup,
             )
         )
     print(hardware())

@@ -52,7 +52,8 @@ class Rig:
         kind = kind if kind in ("killed worker", "full disk") else "storage error"
         if kind not in self.steps:
             out, counter = self.folder / kind, self.folder / f"{kind}.count"
-            assert not self.build(shutil.copytree(self.folder / "old", out), [kind, 10**9, str(counter)]).returncode
+            done = self.build(shutil.copytree(self.folder / "old", out), [kind, 10**9, str(counter)])
+            assert not done.returncode, done.stderr
             self.steps[kind] = counter.stat().st_size, owsmith.read_manifest(out)
         return self.steps[kind]
 

@@ -39,6 +39,9 @@ def install(kind, at, counter):
         def __getattr__(self, name):
             return getattr(self.file, name)
 
+        def __iter__(self):
+            return iter(self.file)
+
         def __enter__(self):
             return self
 
