@@ -76,7 +76,7 @@ def run(plan: made_up.Plan, runner: str, *options: str) -> float:
     hours = Counter()
     for *_, split, seconds in rows.values():
         hours[split] += seconds / 3600
-    memory = f"{timing.peak_gigabytes:.2f} GB in the largest process"
+    memory = f"{timing.peak_gigabytes:.2f} GB in the largest process, {timing.largest}"
     print(f"{runner}, {plan.count:,} recordings: {timing.seconds:.0f} s, {memory}")
     print(f"  {sum(gone[each] == 1 for each in pairs):,} of {len(pairs):,} pairs found, {unrelated} unrelated merged")
     print(f"  {gone[0]:,} of the cluster's {plan.cluster - 1:,} copies dropped")

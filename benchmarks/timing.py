@@ -18,22 +18,23 @@ class Timing(NamedTuple):
     seconds: float
     peak_gigabytes: float  # of the largest process
     total_gigabytes: float  # of all at once
+    largest: str  # its name
 
     def against(self, audio_seconds: float) -> str:
         return f"{self.seconds:.0f} s, {audio_seconds / self.seconds:.1f}x real time, {self.peak_gigabytes:.2f} GB"
 
 
 def timed(*command: object) -> Timing:
-    began, peak, total = time.perf_counter(), 0, 0
+    began, peak, total = time.perf_counter(), (0, ""), 0
     process = psutil.Popen([str(part) for part in command], stdout=subprocess.DEVNULL)
     while process.poll() is None:
         with suppress(psutil.NoSuchProcess):
-            sizes = [each.memory_info().rss for each in [process, *process.children(recursive=True)]]
-            peak, total = max(peak, *sizes), max(total, sum(sizes))
+            sizes = [(each.memory_info().rss, each.name()) for each in [process, *process.children(recursive=True)]]
+            peak, total = max(peak, *sizes), max(total, sum(size for size, _ in sizes))
         time.sleep(0.2)
     if process.returncode:
         sys.exit(f"{command} failed")
-    return Timing(time.perf_counter() - began, peak / 1e9, total / 1e9)
+    return Timing(time.perf_counter() - began, peak[0] / 1e9, total / 1e9, peak[1])
 
 
 def hardware() -> str:

@@ -31,7 +31,7 @@ def run(*arguments, **options):
 
 
 def evidence_times(corpus):
-    return {file.name: file.stat().st_mtime_ns for file in corpus.glob("evidence/*/*") if file.stat().st_size}
+    return {file.name: file.stat().st_mtime_ns for file in corpus.glob("evidence/*/*.gz") if file.stat().st_size}
 
 
 def test_a_killed_build_resumes_to_the_same_rows(sample, corpus, tmp_path):
@@ -45,7 +45,7 @@ def test_a_killed_build_resumes_to_the_same_rows(sample, corpus, tmp_path):
     _, alive = psutil.wait_procs(children, timeout=5)
     assert all(process.status() == psutil.STATUS_ZOMBIE for process in alive)
     assert not (tmp_path / "manifest.json").exists()
-    cut_short, *_ = tmp_path.glob("evidence/*/*")
+    cut_short, *_ = tmp_path.glob("evidence/*/*.gz")
     cut_short.write_bytes(cut_short.read_bytes()[:-9])
     finished = {name: time for name, time in evidence_times(tmp_path).items() if name != cut_short.name}
 

@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import apache_beam as beam
+import grpc
 from apache_beam.options import pipeline_options as views
 from apache_beam.options.pipeline_options import PipelineOptions
 
@@ -18,10 +19,13 @@ from owsmith.schemas.errors import DryRun, UserError
 
 CLUSTER_RUNNERS = {"spark": "SparkRunner", "flink": "FlinkRunner", "dataflow": "DataflowRunner"}
 
-_TASKS_A_WORKER = 2  # so that one which draws long recordings holds up the others less
+_TASKS_A_WORKER = 8  # each holds its result in the heap, and one that draws long recordings holds up the others
 _A_DAY = 86_400_000  # milliseconds
 _EMBEDDED = re.compile(r"local.*|\[(local|auto)\]")
 _LOOPBACK_SPARK = ("-Dspark.driver.host=127.0.0.1", "-Dspark.driver.bindAddress=127.0.0.1")
+_LOOPBACK_FLINK = "".join(
+    f"{name}: 127.0.0.1\n" for name in ("jobmanager.bind-host", "taskmanager.bind-host", "rest.bind-address")
+)
 _OURS = re.compile(r"(?:UserError|OSError|\w+Error: \[Errno \d+\]):? (.+?)(?: \[while running .*)?$", re.M)
 _DATAFLOW = {
     "machine_type": "g2-standard-4",
@@ -42,7 +46,8 @@ def _engine(runner: str, options: PipelineOptions, workers: int) -> tuple[Engine
     if runner == "flink":
         flink = options.view_as(views.FlinkRunnerOptions)
         main, released = "org.apache.beam.runners.flink.FlinkJobServerDriver", f":runners:flink:{flink.flink_version}"
-        engine = Engine(runner, f"{released}:job-server:shadowJar", main, "--flink-master", ())
+        settings = _LOOPBACK_FLINK if _EMBEDDED.fullmatch(flink.flink_master) else ""
+        engine = Engine(runner, f"{released}:job-server:shadowJar", main, "--flink-master", (), settings)
         return engine, flink.flink_master, flink.flink_job_server_jar
     spark = options.view_as(views.SparkRunnerOptions)
     properties = ["-Dspark.ui.enabled=false"]
@@ -51,6 +56,14 @@ def _engine(runner: str, options: PipelineOptions, workers: int) -> tuple[Engine
     main, released = "org.apache.beam.runners.spark.SparkJobServerDriver", ":runners:spark:3:job-server:shadowJar"
     engine = Engine(runner, released, main, "--spark-master-url", tuple(properties))
     return engine, spark.spark_master_url, spark.spark_job_server_jar
+
+
+def _failure(runner: str, error: Exception, log: str, where: str) -> UserError:
+    """In a worker's own words, if the runner passed them on."""
+    ours = _OURS.search(f"{error}\n{log}")
+    return UserError(
+        ours[1] if ours else f"The job failed on {runner} ({' '.join(str(error).split()):.300}): see {where}."
+    )
 
 
 @contextmanager
@@ -77,9 +90,8 @@ def on_job_server(runner: str, workers: int | None, given: Sequence[str]) -> Ite
         try:
             with beam.Pipeline(CLUSTER_RUNNERS[runner], options) as pipeline:
                 yield pipeline
-        except RuntimeError as error:
-            ours = _OURS.findall(f"{error}\n{Path(log).read_text(errors='replace')}")
-            raise UserError(ours[0] if ours else f"The job failed on {runner} ({error!s:.300}): see {log}.") from error
+        except (RuntimeError, grpc.RpcError) as error:  # the second if the job server dies
+            raise _failure(runner, error, Path(log).read_text(errors="replace"), log) from error
     os.remove(log)
 
 
@@ -113,6 +125,8 @@ def has_gpu(given: Sequence[str]) -> bool:
 
 @contextmanager
 def on_dataflow(given: Sequence[str]) -> Iterator[beam.Pipeline]:
+    from apache_beam.runners.dataflow.dataflow_runner import DataflowRuntimeException
+
     options = dataflow_options(given)
     try:
         pipeline = beam.Pipeline(CLUSTER_RUNNERS["dataflow"], options)
@@ -122,4 +136,7 @@ def on_dataflow(given: Sequence[str]) -> Iterator[beam.Pipeline]:
     result = pipeline.run()
     if is_dry_run(given):
         raise DryRun(result.job)
-    result.wait_until_finish()
+    try:
+        result.wait_until_finish()
+    except DataflowRuntimeException as error:
+        raise _failure("dataflow", error, "", "its page in the console") from error

@@ -36,6 +36,7 @@ class Engine(NamedTuple):
     main_class: str
     master_option: str
     properties: tuple[str, ...]  # that keep an embedded master on loopback
+    settings: str = ""  # the same for Flink, which reads them from a file
 
 
 def _assemble(engine: Engine, parts: bytes, folder: Path) -> None:
@@ -100,9 +101,12 @@ def job_server(
     port = _free_port()
     opened = [f"--add-opens=java.base/{package}=ALL-UNNAMED" for package in _OPENED]
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch, log.open("wb") as output:
-        ours = [*opened, "-Xmx3g", "-Djava.net.preferIPv4Stack=true", f"-Djava.io.tmpdir={scratch}", *engine.properties]
+        ours = [*opened, "-Xmx2g", "-Djava.net.preferIPv4Stack=true", f"-Djava.io.tmpdir={scratch}", *engine.properties]
         ports = ["--job-host", "127.0.0.1", "--job-port", str(port), "--artifact-port", "0", "--expansion-port", "-1"]
         arguments = [engine.master_option, master, *ports, "--artifacts-dir", os.path.join(scratch, "artifacts")]
+        if engine.settings:
+            Path(scratch, "config.yaml").write_text(engine.settings)
+            arguments += ["--flink-conf-dir", scratch]
         command = ["sh", "-c", _TIED, "sh", java, *ours, *properties, "-cp", class_path, engine.main_class, *arguments]
         with subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=output, stderr=output, start_new_session=True
