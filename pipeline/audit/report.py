@@ -90,7 +90,7 @@ class _Writer:
         return found
 
     def table(self, name: str, *columns: str) -> list[Report]:
-        rows = [
+        rows: list[Report] = [
             dict(zip(columns, key, strict=True))
             | {"hours": _hours(all_seconds), "kept_hours": _hours(kept), "recordings": round(count)}
             for key, (all_seconds, kept, count) in self.summary.under(name).items()

@@ -18,7 +18,7 @@ from owsmith.pipeline.audit.report import Report
 from owsmith.pipeline.audit.summary import TestSets
 from owsmith.pipeline.build import Select, check_inputs, fetch_models
 from owsmith.pipeline.engine.spread import CHEAP, spread
-from owsmith.pipeline.export.folder import CorpusFolder, refuse_unless_empty
+from owsmith.pipeline.export.folder import noted_inputs, refuse_unless_empty
 from owsmith.pipeline.export.transforms import WriteLedger
 from owsmith.pipeline.runner import check_reach, check_run, open_pipeline
 from owsmith.pipeline.select.transforms import ExcludeTestSets
@@ -123,7 +123,7 @@ class _Audit:
         clips, folder = list(enumerate(report["clips"])), storage.join(self.work, "clips")
         if subject.corpus:
             playback.cut_from_corpus(subject.corpus, [each for each in clips if each[1]["window_id"]], folder)
-        inputs = (media or CorpusFolder(subject.corpus).noted_inputs()) if subject.corpus else subject.inputs
+        inputs = (media or noted_inputs(subject.corpus)) if subject.corpus else subject.inputs
         paths = {number: playback.clip_path(folder, number) for number, _ in clips}
         if inputs and (left := [each for each in clips if not storage.exists(paths[each[0]])]):
             with self.pipeline() as pipeline:

@@ -40,7 +40,7 @@ class Engine(NamedTuple):
 
 
 def _assemble(engine: Engine, parts: bytes, folder: Path) -> None:
-    """The same server from its parts, for a Maven mirror that lacks the one large file, or is the only way out."""
+    """The server from its parts: Beam's own download ignores the user's mirror, which may lack the one large file."""
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / "lock"):
         (folder / "pom.xml").write_bytes(parts)
@@ -58,17 +58,17 @@ def _jars(engine: Engine, jar: str | None) -> list[Path]:
         raise UserError(f"The job server {jar} is not a jar: check the path.")
     parts = (resources.files("owsmith.pipeline.engine") / f"{engine.name}.pom.xml").read_bytes()
     folder = Path(JavaJarServer.JAR_CACHE) / f"owsmith-{engine.name}-{hashlib.sha256(parts).hexdigest()[:12]}"
-    if jar or not (folder / "jars").exists():
-        try:
-            return [Path(JavaJarServer.local_jar(jar or JavaJarServer.path_to_beam_jar(engine.released))).absolute()]
-        except RuntimeError as error:
-            if jar or not shutil.which("mvn"):
-                raise UserError(
-                    f"Beam's {engine.name} job server could not be downloaded: install Maven, "
-                    f"or name the file after `--` with --{engine.name}_job_server_jar."
-                ) from error
+    if not jar and not (folder / "jars").exists() and shutil.which("mvn"):
         _assemble(engine, parts, folder)
-    return sorted((folder / "jars").glob("*.jar"))
+    if not jar and (folder / "jars").exists():
+        return sorted((folder / "jars").glob("*.jar"))
+    try:
+        return [Path(JavaJarServer.local_jar(jar or JavaJarServer.path_to_beam_jar(engine.released))).absolute()]
+    except RuntimeError as error:
+        raise UserError(
+            f"Beam's {engine.name} job server could not be downloaded: install Maven, "
+            f"or name the file after `--` with --{engine.name}_job_server_jar."
+        ) from error
 
 
 def _free_port() -> int:

@@ -70,6 +70,18 @@ def alone_in(path: str) -> Iterator[None]:
         raise UserError(f"Another job is writing to {path}: wait for it to end, or give another folder.") from None
 
 
+def noted_inputs(corpus: str) -> list[str]:
+    """A build's inputs that are still there, and on the corpus's own file system."""
+    try:
+        paths = [str(path) for path in json.loads(storage.read_bytes(storage.join(corpus, _INPUTS)))]
+    except (FileNotFoundError, ValueError, TypeError):
+        return []
+    if "://" in corpus:
+        return [path for path in paths if path.startswith(corpus.partition("//")[0]) and storage.exists(path)]
+    local = (storage.absolute(storage.join(corpus, path)) for path in paths if "://" not in path)
+    return list(filter(storage.exists, local))
+
+
 @dataclass(frozen=True)
 class CorpusFolder:
     """A job's hold on a corpus. The last job to take one has it, and an earlier one can then change nothing there."""
@@ -142,17 +154,6 @@ class CorpusFolder:
             posixpath.relpath(path, self.path) if local else path for path, local in zip(inputs, is_local, strict=True)
         ]
         storage.write_bytes(self._at(_INPUTS), json.dumps(paths).encode())
-
-    def noted_inputs(self) -> list[str]:
-        """Those that are still there, and on the corpus's own file system."""
-        try:
-            paths = [str(path) for path in json.loads(storage.read_bytes(self._at(_INPUTS)))]
-        except (FileNotFoundError, ValueError, TypeError):
-            return []
-        if "://" in self.path:
-            return [path for path in paths if path.startswith(self.path.partition("//")[0]) and storage.exists(path)]
-        local = (storage.absolute(self._at(path)) for path in paths if "://" not in path)
-        return list(filter(storage.exists, local))
 
     def clear_work(self) -> None:
         storage.remove_tree(self.work)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
@@ -23,7 +24,7 @@ class Speech:
     @classmethod
     def of(cls, selection: Selection) -> "Speech":
         placed = {index: line.placement.words for index, line in selection.kept_lines().items() if line.placement}
-        flat = list(chain.from_iterable(chain.from_iterable(placed.values())))
+        flat: list[Any] = list(chain.from_iterable(chain.from_iterable(placed.values())))
         lines = np.repeat(np.array(list(placed), int), list(map(len, placed.values())))
         return cls(Shingler(flat[::3]), np.array([flat[1::3], flat[2::3]], float).T, lines)
 

@@ -166,7 +166,7 @@ class AssignSplits(beam.PTransform):
             earlier = _read_earlier(selections.pipeline, self._earlier, channel_splits)
             surveys = {"sizes": sizes, "earlier": earlier} | "Join earlier" >> Join() | beam.FlatMapTuple(_surveys)
         else:
-            surveys = sizes | "As surveys" >> beam.Map(lambda size: splits.survey_of(*size, earlier=()))
+            surveys = sizes | "As surveys" >> beam.Map(lambda size: splits.survey_of(size[0], size[1], earlier=()))
         held_out = AsDict(
             surveys
             | "Survey languages" >> beam.CombinePerKey(splits.merge_surveys)
