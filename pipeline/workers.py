@@ -75,6 +75,7 @@ def _serve(connection: Connection, board_path: str, seat: int, cores: int, paren
             except Exception as error:
                 error.add_note(f"In the worker:\n{traceback.format_exc()}")
                 connection.send((None, error))
+            gc.collect(0)  # a few objects in a cycle can hold large arrays, and would never reach the threshold
 
 
 @lru_cache(maxsize=4)

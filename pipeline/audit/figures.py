@@ -1,7 +1,7 @@
 """From a ledger's rows to a few numbers for each recording."""
 
 from collections import defaultdict
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
@@ -64,8 +64,8 @@ class Figures:
         reasons, seconds = Labels(entries.field("reason")), numbers(entries.field("seconds"))
         for code, name in enumerate(reasons.names):
             self.spent[name] = np.bincount(owners, seconds * (reasons.codes == code), self.size)
-        self._counts: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(self.size))
-        self._scripts: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(self.size, np.float32))
+        self._counts: dict[str, np.ndarray] = defaultdict(partial(np.zeros, self.size))
+        self._scripts: dict[str, np.ndarray] = defaultdict(partial(np.zeros, self.size, np.float32))
 
     def __getitem__(self, name: str) -> np.ndarray:
         return self._counts[name]
