@@ -26,12 +26,14 @@ class Timing(NamedTuple):
 
 def timed(*command: object) -> Timing:
     began, peak, total = time.perf_counter(), (0, ""), 0
-    process = psutil.Popen([str(part) for part in command], stdout=subprocess.DEVNULL)
+    process = subprocess.Popen([str(part) for part in command], stdout=subprocess.DEVNULL)
+    own = psutil.Process(process.pid)
     while process.poll() is None:
         with suppress(psutil.NoSuchProcess):
-            sizes = [(each.memory_info().rss, each.name()) for each in [process, *process.children(recursive=True)]]
+            sizes = [(each.memory_info().rss, each.name()) for each in [own, *own.children(recursive=True)]]
             peak, total = max(peak, *sizes), max(total, sum(size for size, _ in sizes))
-        time.sleep(0.2)
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(0.2)
     if process.returncode:
         sys.exit(f"{command} failed")
     return Timing(time.perf_counter() - began, peak[0] / 1e9, total / 1e9, peak[1])

@@ -1,4 +1,4 @@
-"""Quality and speed on the trial in ../shared/trial, beside its baseline if asked."""
+"""Quality and speed on the trial in ../shared/trial and on our harder one, beside its baseline if asked."""
 
 import argparse
 import json
@@ -16,7 +16,9 @@ def script(name: str) -> list[str]:
 
 
 def run_suite(folder: Path, suite: str, seed: int, contestants: list[str]) -> None:
-    subprocess.run([*script("make.py"), folder, "--suite", suite, "--seed", str(seed)], check=True)
+    hard = [sys.executable, Path(__file__).with_name("hard_trial.py")]
+    maker = hard if suite == "hard" else [*script("make.py"), "--suite", suite]
+    subprocess.run([*maker, folder, "--seed", str(seed)], check=True)
     seconds = sum(video["duration"] for video in json.loads((folder / "truth.json").read_bytes()).values())
     for name in contestants:
         raw, out = folder / "raw", folder / name
@@ -34,7 +36,7 @@ def run_suite(folder: Path, suite: str, seed: int, contestants: list[str]) -> No
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, required=True)
-    parser.add_argument("--suites", nargs="+", default=["en", "other", "identity"])
+    parser.add_argument("--suites", nargs="+", default=["en", "other", "identity", "hard"])
     parser.add_argument("--run", nargs="+", default=["default"], help="recipes, and `baseline`, one after another")
     arguments = parser.parse_args()
     print(hardware())

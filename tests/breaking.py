@@ -7,6 +7,7 @@ import json
 import os
 import random
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -70,6 +71,7 @@ class Rig:
             assert counter.stat().st_size >= at, "the fault never came"
         assert "Traceback" not in first.stderr, first.stderr
         assert not first.returncode or kind not in ("killed worker", "truncated evidence"), first.stderr
+        assert first.returncode or kind not in ("killed driver", "Ctrl-C"), "the build did not stop"
         if kind == "full disk" or (out / "manifest.json").exists():
             assert owsmith.verify(out) == {}
         if first.returncode:
@@ -81,6 +83,7 @@ class Rig:
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # as conftest.py does
     first_seed, count = map(int, sys.argv[1:])
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(2) as threads:
         rig = Rig(Path(scratch))

@@ -1,3 +1,4 @@
+import signal
 import sys
 from pathlib import Path
 
@@ -11,6 +12,8 @@ from owsmith import cli
 from owsmith.pipeline.workers import Pool
 from owsmith.walkthrough import copy_sample
 
+# A shell ignores Ctrl-C in what it runs in the background, and the processes that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("seeded")
 
