@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-_kernel = numba.njit(nogil=True, cache=True, fastmath=True, error_model="numpy")
+kernel = numba.njit(nogil=True, cache=True, fastmath=True, error_model="numpy")
 _F = np.float32
 
 
@@ -25,13 +25,13 @@ def _gelu(x: np.float32) -> np.float32:
     return max(x, _F(0.0)) - _F(0.5) * abs(x) / (p * p)
 
 
-@_kernel
+@kernel
 def gelu_in_place(values: np.ndarray) -> None:
     for i in range(len(values)):
         values[i] = _gelu(values[i])
 
 
-@_kernel
+@kernel
 def _quantise(values: np.ndarray, hop: int, quantised: np.ndarray, scales: np.ndarray) -> None:
     width = quantised.shape[1]
     for row in range(len(scales)):
@@ -46,7 +46,7 @@ def _quantise(values: np.ndarray, hop: int, quantised: np.ndarray, scales: np.nd
             target[i] = np.int8(np.int32(np.rint(source[i] * factor)))
 
 
-@_kernel
+@kernel
 def _rescale(sums: np.ndarray, rows: np.ndarray, columns: np.ndarray, bias: np.ndarray, gelu: bool) -> None:
     """Turn int32 sums, held as float32 bits, into values in place."""
     for row in range(len(rows)):
@@ -58,7 +58,7 @@ def _rescale(sums: np.ndarray, rows: np.ndarray, columns: np.ndarray, bias: np.n
                 values[i] = _gelu(values[i])
 
 
-def _quantised_rows(values: Tensor, width: int, hop: int) -> tuple[Tensor, np.ndarray]:
+def quantised_rows(values: Tensor, width: int, hop: int) -> tuple[Tensor, np.ndarray]:
     flat = values.contiguous().view(-1).numpy()
     count = (len(flat) - width) // hop + 1
     quantised, scales = np.empty((count, width), np.int8), np.empty(count, np.float32)
@@ -72,13 +72,13 @@ class Int8Linear(nn.Module):
     def __init__(self, weight: Tensor, bias: Tensor | None, gelu: bool = False) -> None:
         super().__init__()
         self.out_features, self.in_features = weight.shape
-        self.quantised, self.scales = _quantised_rows(weight.detach(), self.in_features, self.in_features)
+        self.quantised, self.scales = quantised_rows(weight.detach(), self.in_features, self.in_features)
         self.offsets = np.zeros(self.out_features, np.float32) if bias is None else bias.detach().numpy().copy()
         self.gelu = gelu
 
     def slide(self, values: Tensor, hop: int) -> Tensor:
         """Apply the layer to stretches of the flattened values that start `hop` apart: a strided convolution."""
-        quantised, scales = _quantised_rows(values, self.in_features, hop)
+        quantised, scales = quantised_rows(values, self.in_features, hop)
         result = torch._int_mm(quantised, self.quantised.T).view(torch.float32)
         _rescale(result.numpy(), scales, self.scales, self.offsets, self.gelu)
         return result

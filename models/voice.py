@@ -60,6 +60,11 @@ class Voice:
     def voiced_seconds(self, span: Span) -> Seconds:
         return float((self.speech[self.frames(span)] >= VOICED).sum() * FRAME)
 
+    def loudness(self, span: Span) -> float:
+        """The level of its vowels, in decibels."""
+        levels = self.level[self.frames(span)]
+        return float(np.quantile(levels, 0.9)) if len(levels) else -np.inf
+
     @cached_property
     def _sounding(self) -> np.ndarray:
         return np.append(np.flatnonzero(self.speech >= SURELY_NO_VOICE) * FRAME, np.inf)

@@ -1,11 +1,15 @@
 """Faster int8 stand-ins for the parts of a wav2vec2-family model that are not plain linear layers."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
 from owsmith.models.int8 import Int8Linear, gelu_in_place
+from owsmith.models.int8_attention import int8_attention
 
 _BLOCK_FRAMES = 32  # the first layers' output for this many frames stays in the processor's cache
+_PLAIN_ATTENTION = ("wav2vec2", "hubert", "data2vec-audio")
 
 
 class Int8FeatureEncoder(nn.Module):
@@ -59,10 +63,22 @@ class Int8GroupedConvolution(nn.Module):
         return torch.cat([layer.slide(part, part.shape[1]) for layer, part in parts], dim=1).T[None]
 
 
-def speed_up(network: nn.Module) -> None:
+def _attend(
+    _: nn.Module, queries: Tensor, keys: Tensor, values: Tensor, *unused: Any, **more: Any
+) -> tuple[Tensor, None]:
+    """As transformers calls it. One clip has no mask."""
+    return int8_attention(queries, keys, values).transpose(1, 2), None
+
+
+def speed_up(network: Any) -> None:
     """Swap in the stand-ins that fit an already quantised Hugging Face model; other designs stay as they are."""
     base = network.get_submodule(str(network.base_model_prefix))
+    import transformers
+
     config = vars(network.config)
+    if config.get("model_type") in _PLAIN_ATTENTION:
+        transformers.AttentionInterface.register("owsmith_int8", _attend)
+        network.set_attn_implementation("owsmith_int8")
     if config.get("feat_extract_norm") == "group" and config.get("feat_extract_activation") == "gelu":
         layers = base.get_submodule("feature_extractor.conv_layers")
         assert isinstance(layers, nn.ModuleList)

@@ -4,9 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from rapidfuzz.distance import Postfix, Prefix
 from torch import Tensor
 
 from owsmith.models.checkpoints.layouts import load_model
+from owsmith.models.decoding.processor import speed_up_for_clips
 from owsmith.models.networks.cache import KeysAndValues
 from owsmith.models.networks.whisper import Whisper
 from owsmith.models.precision import Compute
@@ -29,6 +31,8 @@ class Witness:
         if not isinstance(model.network, Whisper) or len(model.vocabulary.languages) < 2:
             raise UserError(f"{name} is not a multilingual Whisper model: name one in measure.witness.")
         self._network = compute.prepare(model.network)
+        if compute.precision == "int8":
+            speed_up_for_clips(self._network)
         self._language_rows = self._network.decoder.embedding.weight[list(self._vocabulary.languages.values())]
         self._silence = self.hear(np.zeros(4 * SAMPLE_RATE, np.float32))
 
@@ -60,6 +64,15 @@ class Witness:
         return float(self._network.decoder.output(state).float().softmax(-1)[0, self._vocabulary.no_speech])
 
     @torch.inference_mode()
+    def _scores(self, heard: list[Hearing], text: str, language: str, target: str | None) -> np.ndarray:
+        vocabulary = self._vocabulary
+        prompt = [vocabulary.start, *vocabulary.opening(language, target), vocabulary.no_times]
+        tokens = vocabulary.encode(text)[: self._network.config.text_positions - len(prompt)]
+        states = torch.stack([self._decode(prompt + tokens, each.memories)[len(prompt) - 1 :] for each in heard])
+        logits = self._network.decoder.output(states).float()
+        targets = torch.tensor([*tokens, vocabulary.end], device=logits.device).expand(len(heard), -1)
+        return (logits.gather(2, targets[..., None])[..., 0] - logits.logsumexp(2)).cpu().numpy()
+
     def token_scores(
         self, hearing: Hearing, text: str, language: str, target: str | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -67,12 +80,14 @@ class Witness:
 
         With a `target`, the text is taken for a translation into it.
         """
-        vocabulary = self._vocabulary
-        prompt = [vocabulary.start, *vocabulary.opening(language, target), vocabulary.no_times]
-        tokens = vocabulary.encode(text)[: self._network.config.text_positions - len(prompt)]
-        heard = (hearing, self._silence)
-        states = torch.stack([self._decode(prompt + tokens, each.memories)[len(prompt) - 1 :] for each in heard])
-        logits = self._network.decoder.output(states).float()
-        targets = torch.tensor([*tokens, vocabulary.end], device=logits.device).expand(2, -1)
-        given_audio, given_silence = (logits.gather(2, targets[..., None])[..., 0] - logits.logsumexp(2)).cpu().numpy()
+        given_audio, given_silence = self._scores([hearing, self._silence], text, language, target)
         return given_audio, given_silence
+
+    def log_probability(self, hearing: Hearing, text: str, language: str) -> float:
+        return float(self._scores([hearing], text, language, None).sum())
+
+    def differing_tokens(self, text: str, other: str) -> slice:
+        """Those of `text` that `other` lacks, and the one after them."""
+        own, theirs = self._vocabulary.encode(text), self._vocabulary.encode(other)
+        first = Prefix.similarity(own, theirs)
+        return slice(first, len(own) - Postfix.similarity(own[first:], theirs[first:]) + 1)

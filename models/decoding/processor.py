@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from owsmith.models.int8 import Int8Linear
+from owsmith.models.int8_attention import int8_attention
 from owsmith.models.networks.blocks import Attention, FeedForward
 from owsmith.models.networks.cache import KeysAndValues
 from owsmith.models.networks.whisper import Whisper
@@ -44,14 +45,33 @@ class Int8Convolution(nn.Module):
         return torch.stack([self.linear.slide(clip, self.hop) for clip in padded]).mT
 
 
-def speed_up(network: nn.Module) -> None:
+class Int8Attention(Attention):
+    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, causal: bool) -> Tensor:
+        assert mask is None and not causal
+        return int8_attention(queries, keys, values)
+
+
+def _fuse(network: nn.Module) -> None:
     if isinstance(network, Whisper):
         network.encoder.add_module("conv2", Int8Convolution(network.encoder.conv2))
-    for name, module in network.named_modules():
+    for module in network.modules():
         if isinstance(module, FeedForward) and isinstance(module.activation, nn.GELU):
             up: nn.Module = module.up
             if isinstance(up, Int8Linear):
                 up.gelu, module.activation = True, nn.Identity()
+
+
+def speed_up(network: nn.Module) -> None:
+    _fuse(network)
+    for name, module in network.named_modules():
         is_cached = name.startswith("decoder.") and name.endswith(".attention")
         if isinstance(module, Attention) and not is_cached and torch.cpu._is_avx512_bf16_supported():
             module.__class__ = Bf16Attention
+
+
+def speed_up_for_clips(network: Whisper) -> None:
+    """For scoring single lines. It needs no bf16, so every processor with int8 finds the same evidence."""
+    _fuse(network)
+    for module in network.encoder.modules():
+        if isinstance(module, Attention):
+            module.__class__ = Int8Attention
