@@ -109,6 +109,7 @@ LINE_SCHEMA = pa.schema(
         ("label_source", pa.string()),
         ("target_language", pa.string()),
         ("duplicate_split", pa.string()),
+        ("witness_rival", pa.float64()),
     ]
 )
 

@@ -8,8 +8,9 @@ from owsmith.schemas.records import Span
 from owsmith.schemas.units import Seconds
 
 # Part of every evidence key. Raise it when stored records would be misread, or measuring gives other results.
-EVIDENCE_VERSION = 3
+EVIDENCE_VERSION = 4
 OVERHEARD: Seconds = 15.0  # the most of a stretch without a line whose text is kept
+TRUSTED_SHARE = 0.25  # of a track's lines; if fewer pass, those may have passed by chance
 
 
 class Word(NamedTuple):
@@ -37,15 +38,19 @@ class Placement:
     worst_stretch: int = 0  # the most edits in any ten letters
     letters: int = 0  # in the line, as it is said
     letters_heard: int = 0
-    native: bool = True  # whether the model knows the line's language
+    native: bool = True  # whether the model knows the line's language, and can make out its audio
     clean_start: bool = True  # whether audio can be cut at that edge without cutting a word
     clean_end: bool = True
     ctc_score: float | None = None  # CTC segmentation's confidence; 0 is best
 
     @property
     def is_plain(self) -> bool:
-        """Whether the aligner agrees so well, but for a slip of spelling, that no witness is needed."""
+        """Whether the aligner agrees so well, but for a slip of spelling, that only a rival text can fail the line."""
         return self.native and self.worst_stretch <= 1 and self.char_error <= 0.15
+
+    @property
+    def is_exact(self) -> bool:
+        return self.native and self.char_error == 0
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,7 @@ class Testimony:
 
     gain: float  # the mean over its tokens of log p(token | audio) - log p(token | silence)
     dispute: float  # how much single tokens, and ending where the line does, go against the audio; 0 is best
+    rival: float = 0.0  # how far it sides with the aligner, in the worst place where that heard other words
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,10 @@ from owsmith.schemas.records import Span
 TEXT = made_up_text(0, 12)
 
 
-def altered(line, gain=4.0, dispute=0.0, **figures):
-    return replace(line, testimony=evidence.Testimony(gain, dispute), placement=replace(line.placement, **figures))
+def altered(line, gain=4.0, dispute=0.0, rival=0.0, **figures):
+    return replace(
+        line, testimony=evidence.Testimony(gain, dispute, rival), placement=replace(line.placement, **figures)
+    )
 
 
 def verdict(folder, lines, **figures):
@@ -35,6 +37,8 @@ def test_one_wrong_word_fails_a_line_only_if_both_models_dispute_it(tmp_path):
     assert verdict(tmp_path, spoken(TEXT), char_error=0.08, worst_stretch=4, dispute=4) == Reason.MISMATCH
     assert verdict(tmp_path, spoken(TEXT), char_error=0.08, worst_stretch=4) is None
     assert verdict(tmp_path, spoken(TEXT), dispute=4) is None
+    assert verdict(tmp_path, spoken(TEXT), char_error=0.02, worst_stretch=1, rival=12) == Reason.MISMATCH
+    assert verdict(tmp_path, spoken(TEXT), char_error=0.02, worst_stretch=1, rival=7) is None
 
 
 @pytest.mark.parametrize(

@@ -52,7 +52,7 @@ def say(rng, lines):
 def banded(emissions, lines, cue_frames=None):
     cue_frames = np.full(len(lines), np.nan) if cue_frames is None else cue_frames
     band = find_band(Greedy.of(emissions, 0, LETTERS), lines, len(emissions.columns), cue_frames)
-    return align_lines(emissions, LETTERS, lines, NATIVE_COSTS, band), band
+    return align_lines(emissions, LETTERS, lines, [NATIVE_COSTS], band), band
 
 
 def assert_placed_at(placed, starts):
@@ -65,7 +65,7 @@ def test_with_nothing_skipped_the_path_is_torchaudios(seed, lines):
     lines, rng = [np.array(line, np.int32) for line in lines], np.random.default_rng(seed)
     frames = 2 * sum(map(len, lines)) + int(rng.integers(0, 20))
     log_probabilities = torch.from_numpy(3 * rng.normal(size=(frames, 5))).float().log_softmax(1).numpy()
-    placed = align_lines(Emissions.of(log_probabilities), LETTERS[:5], lines, PLAIN_CTC)
+    placed = align_lines(Emissions.of(log_probabilities), LETTERS[:5], lines, [PLAIN_CTC])
     assert (frame_labels(placed, lines, frames) == reference_labels(log_probabilities, lines)).all()
 
 
@@ -77,7 +77,7 @@ def test_on_speech_the_default_costs_give_torchaudios_path(sample, recipe):
     )
     cues = read_captions(sample_file(sample, "stars", "vtt")).cues
     lines = [alphabet.encode(Script.of(cue.text, "eng", alphabet).letters) for cue in cues]
-    placed = align_lines(Emissions.of(output), alphabet.of_column, lines, NATIVE_COSTS)
+    placed = align_lines(Emissions.of(output), alphabet.of_column, lines, [NATIVE_COSTS])
     by_letter = np.stack([output[:, alphabet.of_column == n].max(1) for n in range(alphabet.of_column.max() + 1)], 1)
     assert (frame_labels(placed, lines, len(output)) == reference_labels(by_letter, lines)).mean() > 0.995
 
@@ -141,12 +141,12 @@ def test_a_line_that_is_said_twice_goes_where_its_caption_is():
     emissions, starts = say(rng, [line, line])
     for start in starts:
         times = np.array([[start - 2, start + 3 * len(line)]], float)
-        assert abs(align_lines(emissions, LETTERS, [line], NATIVE_COSTS, times=times)[0].starts[0] - start) < 5
+        assert abs(align_lines(emissions, LETTERS, [line], [NATIVE_COSTS], times=times)[0].starts[0] - start) < 5
 
 
 def test_more_letters_than_frames_is_no_error():
     emissions = Emissions.blank(3, 0)
-    assert align_lines(emissions, LETTERS, [LETTERS[1:]], NATIVE_COSTS) == [None]
+    assert align_lines(emissions, LETTERS, [LETTERS[1:]], [NATIVE_COSTS]) == [None]
 
 
 def test_the_clock_follows_an_offset_a_drift_and_an_edit():

@@ -11,6 +11,7 @@ from owsmith import UserError
 from owsmith.models import hub
 from owsmith.models.ctc import HuggingFaceCtc
 from owsmith.models.int8 import Int8Linear, gelu_in_place
+from owsmith.models.int8_attention import int8_attention
 from owsmith.models.precision import Compute, choose_compute
 from owsmith.models.voice import Voice
 from owsmith.models.wav2vec2 import speed_up
@@ -49,6 +50,15 @@ def test_an_int8_frame_is_near_exact_and_owes_nothing_to_its_neighbours(seed, fr
     layer = Int8Linear(exact.weight, exact.bias)
     assert ((layer(values) - exact(values)).norm(dim=1) < 0.03 * exact(values).norm(dim=1)).all()
     assert torch.equal(layer(values)[:1], layer(values[:1]))
+
+
+@given(st.integers(0, 1000), st.integers(1, 200), st.sampled_from([0.0, 0.3, 1.0, 2.0]))
+def test_int8_attention_is_near_exact(seed, frames, sharpness):
+    torch.manual_seed(seed)
+    queries, keys, values = torch.randn(3, 2, frames, 3, 64).transpose(2, 3)
+    arguments = sharpness * queries, keys + 50, values + 1
+    exact = torch.nn.functional.scaled_dot_product_attention(*arguments)
+    assert (int8_attention(*arguments) - exact).norm() < 0.03 * exact.norm()
 
 
 def test_the_vectorised_gelu_is_gelu():

@@ -1,6 +1,7 @@
 """From where a line's letters were heard to where its speech begins and ends, and the speech that is left over."""
 
 import math
+from collections.abc import Callable
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -19,6 +20,9 @@ _SAME_WORD: Seconds = 0.12
 _MIN_PAUSE: Seconds = 0.15
 _SHORT_VOICE: Seconds = 0.25  # less is a click or a breath
 _LONG_VOICE: Seconds = 0.8  # more is speech even if no letter was heard in it
+_SCRAP: Seconds = 0.6
+_BESIDE: Seconds = 2.0
+_FAR_DECIBELS = 12
 
 
 class Edges(NamedTuple):
@@ -48,8 +52,16 @@ def _utterances(voice: Voice, span: Span) -> list[Span]:
     return joined
 
 
+def _is_background(stray: Span, between: Span, voice: Voice) -> bool:
+    """A scrap of a far voice, which shows only where the speaker pauses. A longer stretch is someone's turn to talk."""
+    sides = Span(between.start - _BESIDE, between.start), Span(between.end, between.end + _BESIDE)
+    speaker = min((level for level in map(voice.loudness, sides) if math.isfinite(level)), default=-math.inf)
+    own = voice.loudness(Span(stray.start - _SAME_WORD / 2, stray.end + _SAME_WORD / 2))
+    return stray.end - stray.start < _SCRAP and own < speaker - _FAR_DECIBELS
+
+
 def _by_letters(between: Span, letters: list[Seconds], voice: Voice) -> _Interval:
-    """For a model that knows the language: the letters that it heard in a voice are the speech."""
+    """Where the model can make out the speech: the letters that it heard in a voice are the speech."""
     end, start = between
     if letters and letters[0] - end < _SAME_WORD and (len(letters) == 1 or letters[1] - letters[0] > 2 * _SAME_WORD):
         end = letters.pop(0)  # an ending that the caption spells otherwise
@@ -57,11 +69,12 @@ def _by_letters(between: Span, letters: list[Seconds], voice: Voice) -> _Interva
     if voice.voiced_seconds(unlettered) >= _LONG_VOICE:
         stretches = voice.stretches(unlettered)
         letters += [stretches[0].start, stretches[-1].end]
-    return _Interval(end, start, Span(min(letters), max(letters)) if letters else None)
+    stray = Span(min(letters), max(letters)) if letters else None
+    return _Interval(end, start, None if stray and _is_background(stray, between, voice) else stray)
 
 
 def _by_voice(between: Span, letters: list[Seconds], voice: Voice, reach: Span) -> _Interval:
-    """For a model that does not, and so leaves whole words unheard: each line takes the utterances in its reach.
+    """Where it cannot, and so leaves whole words unheard: each line takes the utterances in its reach.
 
     The line before reaches to `reach.start`, and the line after back to `reach.end`.
     """
@@ -108,11 +121,17 @@ def _padded(interval: _Interval, has_last: bool, has_next: bool) -> Span:
 
 
 def find_edges(
-    cores: list[Span], cues: list[Span | None], letter_times: np.ndarray, voice: Voice, duration: Seconds, native: bool
+    cores: list[Span],
+    cues: list[Span | None],
+    letter_times: np.ndarray,
+    voice: Voice,
+    duration: Seconds,
+    is_clear: Callable[[Span], bool],
 ) -> tuple[list[Edges], list[Span]]:
     """The edges of each placed line, and the uncaptioned speech.
 
     `cores` run from each line's first letter to its last, and `cues` are on the audio's clock where that is known.
+    `is_clear` tells whether the model can make out a stretch.
     """
     spoken = letter_times[voice.near(letter_times) >= SOME_VOICE]
     reaches = [
@@ -127,7 +146,7 @@ def find_edges(
     for index, (last, following) in enumerate(pairwise([Span(0.0, 0.0), *cores, Span(duration, duration)])):
         between = Span(last.end, following.start)
         letters = spoken[slice(*np.searchsorted(spoken, between))].tolist()
-        if native:
+        if is_clear(between):
             interval = _by_letters(between, letters, voice)
         else:
             interval = _by_voice(between, letters, voice, Span(reaches[index].end, reaches[index + 1].start))

@@ -6,6 +6,7 @@ Only a band of lines is searched at each frame. The way back is found block by b
 memory for it is bounded whatever the length.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
@@ -43,6 +44,7 @@ class _Heard(NamedTuple):
     costs: np.ndarray
     letter_of_column: np.ndarray
     voiceless: np.ndarray
+    tariffs: np.ndarray  # which of the costs each frame has
 
 
 class _Text(NamedTuple):
@@ -61,15 +63,23 @@ class LetterFrames:
 
 @numba.njit(nogil=True, cache=True)
 def _forward(
-    scores: np.ndarray, steps: np.ndarray, first: int, last: int, heard: _Heard, text: _Text, band: Band, costs: Costs
+    scores: np.ndarray,
+    steps: np.ndarray,
+    first: int,
+    last: int,
+    heard: _Heard,
+    text: _Text,
+    band: Band,
+    choices: tuple[Costs, ...],
 ) -> None:
     """Advance the scores over some frames, and note each state's step into it."""
-    columns, column_costs, letter_of_column, voiceless = heard
+    columns, column_costs, letter_of_column, voiceless, tariffs = heard
     states, gaps, times = text
     low, high = band
     row = np.empty(max(letter_of_column.max(), states.max()) + 1)
     cell = 0
     for frame in range(first, last):
+        costs = choices[tariffs[frame]]
         row[:] = costs.floor
         for k in range(columns.shape[1]):
             letter = letter_of_column[columns[frame, k]]
@@ -122,7 +132,7 @@ def _backward(
     return state
 
 
-def _best_path(heard: _Heard, text: _Text, band: Band, costs: Costs) -> np.ndarray:
+def _best_path(heard: _Heard, text: _Text, band: Band, costs: tuple[Costs, ...]) -> np.ndarray:
     frames, (states, gaps, _) = len(heard.columns), text
     # Each frame also covers the lines that left the band just before it, so no path is stranded below.
     low, high = np.concatenate([[0], band.low[:-1]]).astype(np.int64), band.high.astype(np.int64)
@@ -131,7 +141,7 @@ def _best_path(heard: _Heard, text: _Text, band: Band, costs: Costs) -> np.ndarr
     edges = np.unique([*np.searchsorted(cells[:-1], np.arange(0, cells[-1], _BLOCK_CELLS)), frames])
     steps = np.empty(np.diff(cells[edges]).max(), np.uint8)
     scores = np.full(len(states), np.inf)
-    scores[gaps[: high[0] + 1]] = costs.skip * gaps[: high[0] + 1] / 2
+    scores[gaps[: high[0] + 1]] = costs[heard.tariffs[0]].skip * gaps[: high[0] + 1] / 2
 
     blocks = []
     for first, last in pairwise(edges):
@@ -152,15 +162,16 @@ def align_lines(
     emissions: Emissions,
     letter_of_column: np.ndarray,
     lines: list[np.ndarray],
-    costs: Costs,
+    costs: Sequence[Costs],
     band: Band | None = None,
     times: np.ndarray | None = None,
     voiceless: np.ndarray | None = None,
+    tariffs: np.ndarray | None = None,
 ) -> list[LetterFrames | None]:
     """Place each line's letters, or give None for a line that is better skipped. No line may be empty.
 
     `times` holds, for each line, the first frame at which it is expected and the frame after the last.
-    `voiceless` is true of each frame that has no voice in it.
+    `voiceless` is true of each frame that has no voice in it, and `tariffs` says which of the `costs` it has.
     """
     frames = len(emissions.columns)
     if not frames or not lines:
@@ -171,8 +182,9 @@ def align_lines(
     band = band or Band(np.zeros(frames, np.int64), np.full(frames, len(lines)))
     times = np.tile([0.0, frames], (len(lines), 1)) if times is None else times
     voiceless = np.zeros(frames, bool) if voiceless is None else voiceless
-    heard = _Heard(emissions.columns, emissions.costs, letter_of_column, voiceless)
-    path = _best_path(heard, _Text(states, gaps, times), band, Costs(*map(float, costs)))
+    tariffs = np.zeros(frames, np.int8) if tariffs is None else tariffs.astype(np.int8)
+    heard = _Heard(emissions.columns, emissions.costs, letter_of_column, voiceless, tariffs)
+    path = _best_path(heard, _Text(states, gaps, times), band, tuple(Costs(*map(float, each)) for each in costs))
     placed: list[LetterFrames | None] = []
     for gap, next_gap in pairwise(gaps):
         letters = np.arange(gap + 1, next_gap, 2)

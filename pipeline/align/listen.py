@@ -53,7 +53,7 @@ def chunk_log_probabilities(audio: Audio, model: HuggingFaceCtc, first: int, las
 
 def listen(audio: Audio, voice: Voice, model: CtcModel, language: str) -> Emissions:
     frames, rate = audio.length // model.frame_samples, SAMPLE_RATE / model.frame_samples
-    each = partial(on_spare_cores, progress=(0.05, 0.75))
+    each = partial(on_spare_cores, progress=(0.05, 0.85))
     if isinstance(model, PieceCtc):
         return spell_out(model, *model.best_pieces(audio, voice, language, each), language, frames)
     chunks = [(round(start * rate), min(round(end * rate), frames)) for start, end in _chunks(voice, audio.duration)]

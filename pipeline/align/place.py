@@ -11,6 +11,7 @@ from owsmith.models.ctc import CtcModel
 from owsmith.models.voice import SOME_VOICE, Voice
 from owsmith.pipeline.align.alphabet import Alphabet
 from owsmith.pipeline.align.band import find_band
+from owsmith.pipeline.align.clarity import clear_frames
 from owsmith.pipeline.align.clock import fit_clock
 from owsmith.pipeline.align.edges import Edges, find_edges
 from owsmith.pipeline.align.emissions import Emissions, Greedy
@@ -46,7 +47,12 @@ class _Aligner:
     alphabet: Alphabet
     symbols: list[str]
     frame: Seconds
-    native: bool
+    clear: np.ndarray  # for each frame, whether the model can make it out
+
+    def is_clear(self, span: Span) -> bool:
+        first, last = self._frames(span)
+        frames = self.clear[max(first - 1, 0) : last + 1]
+        return bool(2 * frames.sum() > len(frames))
 
     def place(self, scripts: list[Script], cues: np.ndarray, expected: np.ndarray) -> list[LetterFrames | None]:
         """`cues` are the captions' own times, and `expected` those on the audio's clock; NaN where unknown."""
@@ -57,8 +63,8 @@ class _Aligner:
             band = find_band(self.greedy, lines, frames, cues[wordy, 0] / self.frame)
             times = (expected[wordy] + (-_CUE_TOLERANCE, _CUE_TOLERANCE)) / self.frame
             times = np.where(np.isfinite(times), times, (0, frames))
-            costs = NATIVE_COSTS if self.native else FOREIGN_COSTS
-            found = align_lines(self.emissions, self.alphabet.of_column, lines, costs, band, times, self.voiceless)
+            costs, letter_of_column = (FOREIGN_COSTS, NATIVE_COSTS), self.alphabet.of_column
+            found = align_lines(self.emissions, letter_of_column, lines, costs, band, times, self.voiceless, self.clear)
             for index, letters in zip(wordy, found, strict=True):
                 placed[index] = letters
         return placed
@@ -80,7 +86,7 @@ class _Aligner:
 
     def is_sure(self, script: Script, letters: LetterFrames) -> bool:
         error = Levenshtein.normalized_distance(script.letters, self.heard(self.core(letters)))
-        return error <= _SURELY_PLACED or not self.native
+        return error <= _SURELY_PLACED or not self.is_clear(self.core(letters))
 
     def placement(self, script: Script, letters: LetterFrames, edges: Edges) -> Placement:
         words, done = [], 0
@@ -99,7 +105,7 @@ class _Aligner:
             worst_stretch=int(np.convolve(np.bincount(edits, minlength=1), np.ones(_STRETCH_LETTERS)).max()),
             letters=len(script.letters),
             letters_heard=len(heard),
-            native=self.native,
+            native=self.is_clear(self.core(letters)),
             clean_start=edges.clean_start,
             clean_end=edges.clean_end,
         )
@@ -125,7 +131,8 @@ def place_lines(
     alphabet, frame = Alphabet(model.symbols), model.frame_samples / SAMPLE_RATE
     greedy = Greedy.of(emissions, model.blank, alphabet.of_column)
     voiceless = voice.near(np.arange(len(emissions.columns)) * frame) < SOME_VOICE
-    aligner = _Aligner(emissions, voiceless, greedy, alphabet, model.symbols, frame, native)
+    clear = clear_frames(emissions, greedy) & native
+    aligner = _Aligner(emissions, voiceless, greedy, alphabet, model.symbols, frame, clear)
     duration, unknown = len(emissions.columns) * frame, (np.nan, np.nan)
     cues = np.array([line.cue or unknown for line in lines], float)
 
@@ -136,7 +143,7 @@ def place_lines(
         for script, letters in zip(scripts, rough, strict=True)
     ]
     offsets = fit_clock(cues, np.array(sure))
-    if not native:  # a model that is half deaf to the language needs a clock, even a doubtful one
+    if not aligner.is_clear(Span(0.0, duration)):  # a model that is half deaf needs a clock, even a doubtful one
         known = np.flatnonzero(np.isfinite(offsets))
         offsets = np.interp(np.arange(len(cues)), known, offsets[known]) if len(known) else np.zeros(len(cues))
     expected = cues + offsets[:, None]
@@ -153,7 +160,7 @@ def place_lines(
         greedy.frames * frame + frame / 2,
         voice,
         duration,
-        native,
+        aligner.is_clear,
     )
     placements = {
         index: aligner.placement(scripts[index], letters, edge)

@@ -144,6 +144,7 @@ def _line_rows(
             "window_id": homes.get(index),
             "utterance_id": line.utterance or None,
             "witness_dispute": line.testimony and line.testimony.dispute,
+            "witness_rival": line.testimony and line.testimony.rival,
             "borderline": borderline[index],
             "label_source": evidence.label_source(line),
             "target_language": evidence.subtitled if evidence.is_translation(line) else None,

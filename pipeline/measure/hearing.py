@@ -10,8 +10,9 @@ from owsmith.models.voice import FRAME, VOICED, Voice
 from owsmith.models.witness import Hearing, Witness
 from owsmith.pipeline.audio import Audio
 from owsmith.pipeline.measure.models import Models
+from owsmith.pipeline.text.rivals import rival_texts
 from owsmith.pipeline.workers import on_spare_cores
-from owsmith.schemas.evidence import Guess, Line, Testimony
+from owsmith.schemas.evidence import TRUSTED_SHARE, Guess, Line, Placement, Testimony
 from owsmith.schemas.languages import likeliest, near_twins, support
 from owsmith.schemas.records import Span
 from owsmith.schemas.units import WINDOW_SECONDS, Seconds
@@ -27,6 +28,7 @@ _USUAL_SURPRISE = 2.0
 # Past these, the small model's right and wrong lines overlap.
 _DOUBTFUL_GAIN = 1.5
 _DOUBTFUL_DISPUTE = 1.7
+_DOUBTFUL_RIVAL = 6.0
 
 
 def hear_language(audio: Audio, voice: Voice, witness: Witness) -> dict[str, float]:
@@ -58,32 +60,64 @@ def _line_language(line: Line, read: dict[str, float], heard: dict[str, float]) 
     return other if min(by_eye, by_ear) > _EACH_ODDS and by_eye * by_ear > _SWITCH_ODDS else line.language
 
 
+def _surprise(given_audio: np.ndarray, given_silence: np.ndarray) -> np.ndarray:
+    """At each token, with allowance for words that are rare in any case, such as names."""
+    return _RARITY_ALLOWANCE * given_silence - given_audio
+
+
 def testify(
     witness: Witness, hearing: Hearing, text: str, language: str, target: str | None = None
 ) -> Testimony | None:
     if not witness.knows(language, target):
         return None
     given_audio, given_silence = witness.token_scores(hearing, text, language, target)
-    # A mean hides a wrong or a missing word. So sum the surprises beyond what is usual, with allowance for words
-    # that are rare in any case, such as names.
-    surprise = np.maximum(_RARITY_ALLOWANCE * given_silence - given_audio - _USUAL_SURPRISE, 0)
+    # A mean hides a wrong or a missing word. So sum the surprises beyond what is usual.
+    surprise = np.maximum(_surprise(given_audio, given_silence) - _USUAL_SURPRISE, 0)
     gain, dispute = (given_audio - given_silence)[:-1].mean(), surprise.sum() / np.sqrt(len(surprise))
     return Testimony(round(float(gain), 3), round(float(dispute), 3))
 
 
-def _examine(line: Line, audio: Audio, models: Models) -> Line:
+def _rival_lead(line: Line, transcript: str, witness: Witness, hearing: Hearing) -> float:
+    """How far Whisper sides with the aligner, in the place where it does so most.
+
+    Its odds on the aligner's words, plus its surprise at the line's own, as the aligner may hear well and spell badly.
+    """
+    text, language = line.text.capitalize() if line.text.isupper() else line.text, line.language
+    if not (witness.knows(language) and (rivals := rival_texts(text, transcript, language))):
+        return 0.0
+    given_audio, given_silence = witness.token_scores(hearing, text, language)
+    surprise = _surprise(given_audio, given_silence)
+    leads = (
+        max(witness.log_probability(hearing, rival, language) - given_audio.sum(), 0)
+        + surprise[witness.differing_tokens(text, rival)].max(initial=0)
+        for rival in rivals
+    )
+    return round(float(max(leads)), 3)
+
+
+def _with_reading(line: Line) -> Line:
     read = read_languages(line.text) if line.text else {}
+    return replace(line, read=guess(read, line.language) if read else None)
+
+
+def _examine(line: Line, audio: Audio, models: Models) -> Line:
     if not (placement := line.placement) or placement.span.end - placement.span.start > WINDOW_SECONDS:
-        return replace(line, read=guess(read, line.language) if read else None)
-    clip = audio.clip(placement.span)
+        return _with_reading(line)
+    clip, read = audio.clip(placement.span), read_languages(line.text)
     hearing = models.witness().hear(clip)
     language = _line_language(line, read, hearing.languages)
-    testimony = testify(models.witness(), hearing, line.text, language)
     placement = replace(placement, native=placement.native and language == line.language)
-    doubtful = testimony and (testimony.gain < _DOUBTFUL_GAIN or testimony.dispute > _DOUBTFUL_DISPUTE)
-    if doubtful and not placement.is_plain and (second := models.second_witness()):
-        hearing = second.hear(clip)
-        testimony = testify(second, hearing, line.text, language) or testimony
+
+    def ask(witness: Witness, hearing: Hearing) -> Testimony | None:
+        testimony = testify(witness, hearing, line.text, language)
+        if testimony and placement.native:
+            return replace(testimony, rival=_rival_lead(line, placement.transcript, witness, hearing))
+        return testimony
+
+    testimony = ask(models.witness(), hearing)
+    if testimony and _is_doubtful(testimony, placement) and (second := models.second_witness()):
+        other = ask(second, hearing := second.hear(clip)) or testimony
+        testimony = replace(other, rival=min(other.rival, testimony.rival))
     return replace(
         line,
         placement=placement,
@@ -94,6 +128,24 @@ def _examine(line: Line, audio: Audio, models: Models) -> Line:
     )
 
 
-def examine_lines(lines: list[Line], audio: Audio, models: Models) -> list[Line]:
-    """Each line is heard alone, so a wrong one cannot mislead the decoder about the next."""
-    return on_spare_cores(lambda line: _examine(line, audio, models), lines, progress=(0.75, 1.0))
+def _is_doubtful(testimony: Testimony, placement: Placement) -> bool:
+    is_weak = testimony.gain < _DOUBTFUL_GAIN or testimony.dispute > _DOUBTFUL_DISPUTE
+    return (is_weak and not placement.is_plain) or testimony.rival > _DOUBTFUL_RIVAL
+
+
+class Examiner:
+    """Has each line of a recording heard alone, so that a wrong one cannot mislead the decoder about the next."""
+
+    def __init__(self, audio: Audio, models: Models) -> None:
+        self._audio, self._models = audio, models
+        self._done: dict[Line, Line] = {}
+
+    def examine(self, lines: list[Line]) -> list[Line]:
+        """One that the aligner heard to the letter needs no witness, unless so few are that it may be by chance."""
+        exact = {line for line in lines if line.placement and line.placement.is_exact}
+        settled = exact if len(exact) >= TRUSTED_SHARE * len(lines) else set()
+        new = [line for line in lines if line not in settled and line not in self._done]
+        progress = None if self._done else (0.85, 1.0)
+        heard = on_spare_cores(lambda line: _examine(line, self._audio, self._models), new, progress)
+        self._done.update(zip(new, heard, strict=True))
+        return [_with_reading(line) if line in settled else self._done[line] for line in lines]

@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from owsmith.models.voice import Voice
-from owsmith.pipeline.align.listen import listen
-from owsmith.pipeline.align.place import Alignment, place_lines
 from owsmith.pipeline.captions.read import tidy_cues
 from owsmith.pipeline.measure import subtitles
-from owsmith.pipeline.measure.hearing import examine_lines, hear_language
+from owsmith.pipeline.measure.aligning import align_track
+from owsmith.pipeline.measure.hearing import hear_language
 from owsmith.pipeline.measure.models import Models
 from owsmith.pipeline.measure.other_tracks import match_track
 from owsmith.pipeline.measure.published import measure_as_published
@@ -17,7 +16,6 @@ from owsmith.pipeline.measure.silences import find_silences
 from owsmith.pipeline.measure.tracks import Candidate, candidate_of, choose_track, read_tracks, uploaded_translations
 from owsmith.pipeline.sources.archives import Files
 from owsmith.pipeline.sources.timeline import Timeline, open_timeline
-from owsmith.pipeline.text.lines import CaptionLine
 from owsmith.pipeline.text.signs import machine_signs
 from owsmith.schemas.errors import BadRecording
 from owsmith.schemas.evidence import Evidence
@@ -46,13 +44,6 @@ def _listed_tracks(recording: Recording, cues: list[Cue], timeline: Timeline) ->
         yield candidate_of(captions, recording.id, language, recording.automatic)
 
 
-def align_track(lines: list[CaptionLine], language: str, timeline: Timeline, voice: Voice, models: Models) -> Alignment:
-    model = models.aligner(language)
-    emissions = listen(timeline.audio, voice, model, language)
-    found = place_lines(lines, language, emissions, voice, model, models.aligner_knows(language))
-    return found._replace(lines=examine_lines(list(timeline.within_parts(found.lines)), timeline.audio, models))
-
-
 def measure_recording(recording: Recording, settings: MeasureSettings, files: Files) -> Evidence:
     """Raises `BadRecording` where there is nothing to measure."""
     models, candidates = Models(settings), [] if recording.parts else read_tracks(recording)
@@ -70,7 +61,8 @@ def measure_recording(recording: Recording, settings: MeasureSettings, files: Fi
         elif settings.method == "ctc-segmentation":
             language, found = measure_as_published(track, language, audio, models)
         else:
-            found = align_track(track.lines, language, timeline, voice, models)
+            captions, found = align_track(track.lines, language, timeline, voice, models)
+            track = replace(track, lines=captions)
             if translation := subtitles.find_subtitles(track, candidates, found.lines, heard, voice, models):
                 language = likeliest(heard)
         if translation:

@@ -100,7 +100,7 @@ def _placement(text: str, core: Span, edges: Edges) -> Placement:
 def time_by_captions(track: Candidate, spoken: str, voice: Voice, duration: Seconds) -> Alignment:
     cores, voiced = _cores(track.lines, voice), np.flatnonzero(voice.speech >= VOICED) * FRAME
     cues = [track.lines[index].cue for index in cores]
-    edges, uncaptioned = find_edges(list(cores.values()), cues, voiced, voice, duration, native=False)
+    edges, uncaptioned = find_edges(list(cores.values()), cues, voiced, voice, duration, lambda _: False)
     placed = {
         index: _placement(track.lines[index].text, core, edge)
         for (index, core), edge in zip(cores.items(), edges, strict=True)

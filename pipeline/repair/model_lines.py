@@ -10,9 +10,9 @@ from owsmith.models.decoding.recogniser import Recogniser
 from owsmith.models.networks.whisper import Whisper
 from owsmith.models.voice import SOME_VOICE, Voice
 from owsmith.pipeline.audio import Audio
+from owsmith.pipeline.measure.aligning import align_track
 from owsmith.pipeline.measure.hearing import hear_language
 from owsmith.pipeline.measure.models import Models, load_once
-from owsmith.pipeline.measure.recording import align_track
 from owsmith.pipeline.measure.store import Measured
 from owsmith.pipeline.sources.archives import Files
 from owsmith.pipeline.sources.timeline import Timeline, open_timeline
@@ -87,7 +87,9 @@ def add_model_lines(measured: Measured, stretches: Sequence[Span] | None, recipe
             evidence = replace(evidence, uncaptioned=voiced, recording_id=recording.id, channel_id=recording.channel_id)
         if not (lines := caption_lines(_transcribe(recogniser, audio, spoken, language))):
             return evidence
-        found = align_track(lines, language, Timeline(audio, gaps=[Gap(span, False) for span in muted]), voice, models)
+        _, found = align_track(
+            lines, language, Timeline(audio, gaps=[Gap(span, False) for span in muted]), voice, models
+        )
     return replace(
         evidence,
         lines=(*evidence.lines, *_own(found.lines, muted, is_witnessed)),

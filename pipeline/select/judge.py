@@ -11,7 +11,7 @@ from owsmith.models.text_language import is_readable
 from owsmith.pipeline.measure.store import Measured
 from owsmith.pipeline.select.selection import Selection
 from owsmith.pipeline.text.lines import MAX_LINE_LENGTH
-from owsmith.schemas.evidence import Evidence, Guess, Line, Placement, Testimony
+from owsmith.schemas.evidence import TRUSTED_SHARE, Evidence, Guess, Line, Placement, Testimony
 from owsmith.schemas.languages import UNDETERMINED, near_twins
 from owsmith.schemas.reasons import Reason
 from owsmith.schemas.recipe import FilterSettings, Recipe
@@ -21,7 +21,7 @@ _UNWITNESSED_ERROR = 0.3  # the most that the aligner may disagree where it is t
 _FULL_GAIN = 4.0  # about that of a right line in clear speech
 _STRONG_GAIN = 2.0
 _DEAF_GAIN = 0.15  # a witness whose gains stay this near zero, on right and wrong lines alike, is not listening
-_TRUSTED_SHARE = 0.25  # of a track's lines; if fewer pass, those may have passed by chance
+_RIVAL_SCALE = 4.0  # nats of a rival text's lead that count as one of dispute
 _UNCHECKED_SCORE = 0.5  # of a translation whose meaning no model could check
 _HARDSHIP = 2.0  # how fast the limit on dispute rises with the recording's usual character error
 
@@ -113,10 +113,12 @@ class _Standard:
         if placement.ctc_score is not None:
             agree = all(guess and guess.language == line.language for guess in (line.read, line.heard))
             return None if agree else Reason.WRONG_LANGUAGE
+        if line.testimony and not self.deaf and line.testimony.rival > _RIVAL_SCALE * self.settings.max_witness_dispute:
+            return Reason.MISMATCH
         if placement.is_plain and placement.char_error <= self.max_char_error and not wary:
             return None
         if not line.heard:
-            return Reason.TOO_LONG
+            return None if placement.is_exact else Reason.TOO_LONG
         if not line.testimony or self.deaf:
             if not placement.native:
                 return Reason.WRONG_LANGUAGE if self.foreign and line.testimony else Reason.UNVERIFIABLE
@@ -166,7 +168,7 @@ class _Track:
 
         counts = Counter(reasons := judged(wary=False))
         failed = counts[Reason.MISMATCH] + counts[Reason.WRONG_LANGUAGE] + counts[Reason.UNVERIFIABLE]
-        if counts[None] >= _TRUSTED_SHARE * (counts[None] + failed):
+        if counts[None] >= TRUSTED_SHARE * (counts[None] + failed):
             return reasons
         cause = Reason.WRONG_LANGUAGE if standard.foreign else Reason.MISMATCH
         return [cause if reason == Reason.MISMATCH else reason for reason in judged(wary=True)]

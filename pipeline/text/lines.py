@@ -51,24 +51,31 @@ def _split(text: str, limit: int) -> list[str]:
     return [*pieces, text[start:].strip()]
 
 
-def _lines_of(cue: Cue) -> list[CaptionLine]:
-    text, fuller = clean_text(cue.text)
-    dense = len(regex.findall(f"[{CJK}]", text[:100])) > len(text[:100]) / 2
-    scale = _CJK_LENGTH if dense else 1
-    is_long = len(text) * scale > _PARAGRAPH_LENGTH or (cue.span and cue.span.end - cue.span.start > _PARAGRAPH_SECONDS)
-    pieces = _split(text, _PIECE_LENGTH // scale) if is_long else [text]
-    if len(pieces) == 1:
-        return [CaptionLine(cue.text, text, fuller, cue.span, cue.utterance)]
+def in_pieces(line: CaptionLine, length: int) -> list[CaptionLine]:
+    """They share its time by their lengths, and the first holds its raw text."""
+    if len(pieces := _split(line.text, length // _density(line.text))) == 1:
+        return [line]
     lines: list[CaptionLine] = []
     done, total = 0, sum(map(len, pieces))
     for piece in pieces:
         span = None
-        if cue.span:
-            pace = (cue.span.end - cue.span.start) / total
-            span = Span(cue.span.start + done * pace, cue.span.start + (done + len(piece)) * pace)
-        lines.append(CaptionLine("" if lines else cue.text, piece, piece, span, cue.utterance))
+        if line.cue:
+            pace = (line.cue.end - line.cue.start) / total
+            span = Span(line.cue.start + done * pace, line.cue.start + (done + len(piece)) * pace)
+        lines.append(CaptionLine("" if lines else line.raw, piece, piece, span, line.utterance))
         done += len(piece)
     return lines
+
+
+def _density(text: str) -> int:
+    return _CJK_LENGTH if len(regex.findall(f"[{CJK}]", text[:100])) > len(text[:100]) / 2 else 1
+
+
+def _lines_of(cue: Cue) -> list[CaptionLine]:
+    line = CaptionLine(cue.text, *clean_text(cue.text), cue.span, cue.utterance)
+    is_slow = cue.span and cue.span.end - cue.span.start > _PARAGRAPH_SECONDS
+    is_long = is_slow or len(line.text) * _density(line.text) > _PARAGRAPH_LENGTH
+    return in_pieces(line, _PIECE_LENGTH) if is_long else [line]
 
 
 def caption_lines(cues: list[Cue]) -> list[CaptionLine]:
