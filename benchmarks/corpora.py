@@ -65,10 +65,11 @@ def report(name: str, clips: list[dict], corpus: Path) -> None:
         kept[line["recording_id"]] += [(line["caption_start"] + line["caption_end"]) / 2] if line["window_id"] else []
     for kind, is_right in (("right", True), ("swapped", False)):
         own = [clip for clip in clips if (clip["label"] == clip["text"]) == is_right]
-        count = sum(
-            any(0 < time - clip["start"] < clip["duration"] for time in kept[clip["recording"]]) for clip in own
+        stays = [any(0 < time - clip["start"] < clip["duration"] for time in kept[clip["recording"]]) for clip in own]
+        english = [is_kept for clip, is_kept in zip(own, stays, strict=True) if clip["language"] == "en"]
+        print(
+            f"{name}: {sum(stays)} of {len(own)} {kind} utterances kept; in English, {sum(english)} of {len(english)}"
         )
-        print(f"{name}: {count} of {len(own)} {kind} utterances kept")
     durations = pq.read_table(corpus / "data", columns=["duration"])[0].to_pylist()
     print(f"{name}: mean window {sum(durations) / len(durations):.1f} s")
 

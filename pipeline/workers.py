@@ -88,6 +88,10 @@ def apply_stored(path: str, files: Mapping[Any, str] | None, items: list[Any]) -
     return [function(item, *arguments, **({} if files is None else {"files": files})) for item in items]
 
 
+def apply_to_value(function: Callable[[Item], Result], pair: tuple[str, Item]) -> tuple[str, Result]:
+    return pair[0], function(pair[1])
+
+
 @contextmanager
 def must_progress(seconds: int = _STALLED_SECONDS) -> Iterator[Callable[[], object]]:
     """End this worker unless the block keeps calling what this gives. An alarm ends even a loop in C."""

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from collections import Counter
 
 import apache_beam as beam
 import lhotse
@@ -97,6 +98,17 @@ def test_the_graph_gives_the_same_files_without_our_pool_and_with_tasks_run_twic
             | owsmith.WriteCorpus(recipe, tmp_path, ["parquet", "shar"])
         )
     assert owsmith.read_manifest(tmp_path) == owsmith.read_manifest(corpus)
+
+
+def test_nothing_branches_on_what_was_found_stored(tmp_path, recipe):
+    """Spark works a lost result out again for each step that reads it, and by then more evidence is there."""
+    pipeline, relabelling = beam.Pipeline(FnApiRunner()), recipe.changed(relabel={"model": recipe.measure.witness})
+    measured = pipeline | beam.Create([]) | owsmith.Measure(recipe, tmp_path)
+    _ = measured | owsmith.FilterLines(recipe) | owsmith.Relabel(relabelling, tmp_path)
+    steps = [step for step in pipeline.to_runner_api().components.transforms.values() if not step.subtransforms]
+    readers = Counter(name for step in steps for name in step.inputs.values())
+    assert sum("Look up" in step.unique_name for step in steps) == 2
+    assert set(readers.values()) == {1}
 
 
 def test_evidence_is_measured_again_only_when_its_inputs_change(sample, tmp_path, recipe):

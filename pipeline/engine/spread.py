@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import nullcontext
 from functools import partial
+from itertools import filterfalse
 from typing import Any, NamedTuple
 
 import apache_beam as beam
@@ -34,6 +35,7 @@ class _Step(NamedTuple):
     if_killed: Callable[[Any], Any] | None
     unpack: Unpack | None
     together: int
+    is_done: Callable[[Any], bool] | None
 
 
 class _Task(NamedTuple):
@@ -128,8 +130,13 @@ class _SpreadFn(beam.DoFn):
                 task.discard_files()
 
     def process(self, element: Any, *side_inputs: Any) -> Iterable[Any]:
+        batch, is_done = element if self._step.unpack else [element], self._step.is_done
+        yield from filter(is_done, batch) if is_done else ()
+        if work := list(filterfalse(is_done, batch)) if is_done else batch:
+            yield from self._work_on(work, side_inputs)
+
+    def _work_on(self, batch: list[Any], side_inputs: tuple[Any, ...]) -> Iterable[Any]:
         step, local = self._step, machine()
-        batch = element if step.unpack else [element]
         if not (local or self._cluster):
             return self._in_this_process(batch, side_inputs)
         if not self._feeder:
@@ -171,11 +178,15 @@ def spread(
     if_killed: Callable[[Any], Any] | None = None,
     unpack: Unpack | None = None,
     together: int = 1,
+    is_done: Callable[[Any], bool] | None = None,
 ) -> beam.PTransform:
     """Under `open_pipeline`, the elements go to worker processes, `together` at a time.
 
     `seconds` gives an element's audio, for the order and the progress bar. `if_killed` gives the result for an element
     that kills its process. With `unpack`, elements come in lists, and `function` gets each one's `files` too.
+    One that `is_done` is its own result.
     """
     cluster = found if isinstance(found := site.get(), Cluster) else None
-    return beam.ParDo(_SpreadFn(_Step(function, title, seconds, if_killed, unpack, together), cluster), *side_inputs)
+    return beam.ParDo(
+        _SpreadFn(_Step(function, title, seconds, if_killed, unpack, together, is_done), cluster), *side_inputs
+    )

@@ -5,10 +5,9 @@ from functools import partial
 import apache_beam as beam
 
 from owsmith.pipeline.corpora.describe import expected_seconds
-from owsmith.pipeline.engine.shuffles import Deal, Merge
-from owsmith.pipeline.engine.spread import CHEAP, spread
+from owsmith.pipeline.engine.shuffles import Deal
 from owsmith.pipeline.measure.store import EvidenceStore, Measured, failed
-from owsmith.pipeline.sources.transforms import WithAudio
+from owsmith.pipeline.sources.transforms import Recall, WithAudio
 from owsmith.schemas import storage
 from owsmith.schemas.recipe import Recipe
 
@@ -21,13 +20,7 @@ class Measure(beam.PTransform):
 
     def expand(self, recordings: beam.PCollection) -> beam.PCollection:
         killed = partial(failed, detail="measuring it killed the worker twice")
-        # Looking up comes first, so that an archive whose recordings are all measured is not opened.
-        looked_up = recordings | "Deal out" >> Deal() | "Look up" >> spread(self._store.recall, together=CHEAP)
-        known = looked_up | "Known" >> beam.Filter(lambda each: isinstance(each, Measured))
-        new = (
-            looked_up
-            | "New" >> beam.Filter(lambda each: not isinstance(each, Measured))
-            | "Measure" >> WithAudio(self._store.measure, lambda each: each, "Measuring", expected_seconds, killed)
-        )
-        # The reshuffle keeps a runner from measuring again when a later step is retried.
-        return (known, new) | Merge() | "Settle" >> Deal()
+        recall = Recall(self._store.recall, lambda each: isinstance(each, Measured))
+        work = WithAudio(self._store.measure, lambda each: each, "Measuring", expected_seconds, killed, recall)
+        # The second reshuffle keeps a runner from measuring again when a later step is retried.
+        return recordings | "Deal out" >> Deal() | "Measure" >> work | "Settle" >> Deal()

@@ -2,13 +2,13 @@
 
 import apache_beam as beam
 
-from owsmith.pipeline.engine.shuffles import Deal, Merge
-from owsmith.pipeline.engine.spread import CHEAP, spread
+from owsmith.pipeline.engine.shuffles import Deal
+from owsmith.pipeline.engine.spread import spread
 from owsmith.pipeline.measure.store import EvidenceStore
 from owsmith.pipeline.repair.relabel import Job, Relabeller
 from owsmith.pipeline.repair.restore import Restorer
 from owsmith.pipeline.select.selection import Selection
-from owsmith.pipeline.sources.transforms import WithAudio
+from owsmith.pipeline.sources.transforms import Recall, WithAudio
 from owsmith.schemas import storage
 from owsmith.schemas.recipe import Recipe
 
@@ -28,17 +28,15 @@ class Relabel(beam.PTransform):
     def expand(self, selections: beam.PCollection) -> beam.PCollection:
         if not self._relabeller:
             return selections
-        looked_up = selections | "Look up" >> spread(self._relabeller.recall, together=CHEAP)
-        known = looked_up | "Known" >> beam.Filter(lambda each: not isinstance(each, Job))
         work = WithAudio(
             self._relabeller.relabel,
-            lambda job: job.selection.measured.recording,
+            lambda each: (each.selection if isinstance(each, Job) else each).measured.recording,
             "Relabelling",
             lambda job: job.seconds,
             _as_it_was,
+            Recall(self._relabeller.recall, lambda each: isinstance(each, Selection)),
         )
-        new = looked_up | "New" >> beam.Filter(lambda each: isinstance(each, Job)) | "Relabel" >> work
-        return (known, new) | Merge() | "Settle" >> Deal()
+        return selections | "Relabel" >> work | "Settle" >> Deal()
 
 
 class RestoreStyle(beam.PTransform):

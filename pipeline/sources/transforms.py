@@ -4,7 +4,7 @@ import posixpath
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import apache_beam as beam
 
@@ -13,7 +13,7 @@ from owsmith.pipeline.corpora.layouts import branches_of, find_inputs, read_sour
 from owsmith.pipeline.corpora.series import agreed, join_utterances, joining_key
 from owsmith.pipeline.corpora.source import Source, Utterance
 from owsmith.pipeline.engine.shuffles import Deal, Group, Join, Merge
-from owsmith.pipeline.engine.spread import spread
+from owsmith.pipeline.engine.spread import CHEAP, spread
 from owsmith.pipeline.sources.archives import batch_key, unpack
 from owsmith.pipeline.sources.folders import FileGroup
 from owsmith.pipeline.sources.recordings import (
@@ -23,6 +23,7 @@ from owsmith.pipeline.sources.recordings import (
     settle_identity,
     unreadable_recording,
 )
+from owsmith.pipeline.workers import apply_to_value
 from owsmith.schemas import storage
 from owsmith.schemas.licenses import UNSPECIFIED, normalise_license
 from owsmith.schemas.recipe import Recipe
@@ -121,6 +122,13 @@ class ListRecordings(beam.PTransform):
         )
 
 
+class Recall(NamedTuple):
+    """How to find results that were stored earlier."""
+
+    look_up: Callable[[Any], Any]  # from an element to its result, or else to the work that is needed
+    is_result: Callable[[Any], bool]
+
+
 class WithAudio(beam.PTransform):
     """`spread` for work that decodes each element's recording. An archive is read once for all that lie in it."""
 
@@ -131,22 +139,24 @@ class WithAudio(beam.PTransform):
         title: str,
         seconds: Callable[[Any], Seconds],
         if_killed: Callable[[Any], Any] | None = None,
+        recall: Recall | None = None,
     ) -> None:
-        self._recording_of = recording_of
+        """With `recall`, an archive whose results are all stored is not opened."""
+        self._recording_of, self._recall = recording_of, recall
         self._work = spread(
             function,
             title=title,
             seconds=seconds,
             if_killed=if_killed,
             unpack=partial(unpack, recording_of=recording_of),
+            is_done=recall.is_result if recall else None,
         )
 
     def expand(self, elements: beam.PCollection) -> beam.PCollection:
         recording_of = self._recording_of
-        return (
-            elements
-            | "By archive" >> beam.Map(lambda element: (batch_key(recording_of(element)), element))
-            | Group()
-            | beam.MapTuple(lambda _, batch: list(batch))
-            | self._work
-        )
+        keyed = elements | "By archive" >> beam.Map(lambda element: (batch_key(recording_of(element)), element))
+        # A task that Spark runs again finds more stored than it did at first. So what is found must not decide an
+        # element's key or its way through the graph, or some would come twice and others never.
+        if self._recall:
+            keyed |= "Look up" >> spread(partial(apply_to_value, self._recall.look_up), together=CHEAP)
+        return keyed | Group() | beam.MapTuple(lambda _, batch: list(batch)) | self._work
