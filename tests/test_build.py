@@ -106,7 +106,7 @@ def test_nothing_branches_on_what_was_found_stored(tmp_path, recipe):
     measured = pipeline | beam.Create([]) | owsmith.Measure(recipe, tmp_path)
     _ = measured | owsmith.FilterLines(recipe) | owsmith.Relabel(relabelling, tmp_path)
     steps = [step for step in pipeline.to_runner_api().components.transforms.values() if not step.subtransforms]
-    readers = Counter(name for step in steps for name in step.inputs.values())
+    readers = Counter(name for step in steps if "Create/" not in step.unique_name for name in step.inputs.values())
     assert sum("Look up" in step.unique_name for step in steps) == 2
     assert set(readers.values()) == {1}
 

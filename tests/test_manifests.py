@@ -322,6 +322,18 @@ def test_no_value_in_an_entry_stops_a_build(tmp_path_factory, odd, is_window):
             assert all(cue.text.encode() for cue in timeline.cues())
 
 
+@given(ODD)
+def test_no_id_in_a_lhotse_manifest_stops_a_build(tmp_path_factory, odd):
+    folder = write(tmp_path_factory.mktemp("odd") / "a.wav", TONE).parent
+    recording = {"id": "a", "sources": [{"type": "file", "channels": [0], "source": "a.wav"}], "duration": 1}
+    supervision = {"id": "s", "recording_id": "a", "start": 0, "duration": 0.5, "channel": 0, "text": "Hi"}
+    write(folder / "recordings.jsonl", f"{json.dumps(recording)}\n{json.dumps({'id': odd})}")
+    write(
+        folder / "supervisions.jsonl", f"{json.dumps(supervision)}\n{json.dumps(supervision | {'recording_id': odd})}"
+    )
+    assert sorted(bool(each.fault) for each in listed(folder).values()) == [False, True]
+
+
 def test_shar_cuts_of_one_recording_keep_their_own_ids_and_audio(tmp_path):
     cuts = lhotse.CutSet.from_manifests(*layouts.lhotse_cuts(tmp_path, "talk")).trim_to_supervisions().to_eager()
     (tmp_path / "shar").mkdir()
