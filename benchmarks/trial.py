@@ -15,9 +15,9 @@ def script(name: str) -> list[str]:
     return [sys.executable, str(SHARED / "trial" / name)]
 
 
-def run_suite(folder: Path, suite: str, seed: int, contestants: list[str]) -> None:
+def run_suite(folder: Path, suite: str, seed: int, contestants: list[str], limit: int | None) -> None:
     hard = [sys.executable, Path(__file__).with_name("hard_trial.py")]
-    maker = hard if suite == "hard" else [*script("make.py"), "--suite", suite]
+    maker = hard if suite == "hard" else [*script("make.py"), "--suite", suite, *[f"--limit={limit}"] * bool(limit)]
     subprocess.run([*maker, folder, "--seed", str(seed)], check=True)
     seconds = sum(video["duration"] for video in json.loads((folder / "truth.json").read_bytes()).values())
     for name in contestants:
@@ -38,8 +38,9 @@ if __name__ == "__main__":
     parser.add_argument("--seed", type=int, required=True)
     parser.add_argument("--suites", nargs="+", default=["en", "other", "identity", "hard"])
     parser.add_argument("--run", nargs="+", default=["default"], help="recipes, and `baseline`, one after another")
+    parser.add_argument("--limit", type=int, help="only so many recordings of a shared suite")
     arguments = parser.parse_args()
     print(hardware())
     for suite in arguments.suites:
         with tempfile.TemporaryDirectory() as scratch:
-            run_suite(Path(scratch), suite, arguments.seed, arguments.run)
+            run_suite(Path(scratch), suite, arguments.seed, arguments.run, arguments.limit)
