@@ -5,6 +5,7 @@ import tarfile
 from collections.abc import Iterator, Sequence
 
 from owsmith.io import storage
+from owsmith.io.text_files import read_json_lines
 from owsmith.schemas.corpus import WINDOW_SCHEMA, Row
 from owsmith.schemas.errors import UserError
 
@@ -20,7 +21,7 @@ def shar_archive(cuts_path: str) -> str:
 def read_cuts(cuts_path: str) -> list[Row]:
     """Return a shard's cuts as window rows, without their audio."""
     rows = []
-    for cut in storage.read_json_lines(cuts_path):
+    for cut in read_json_lines(cuts_path):
         custom = cut["custom"]
         renamed = {"recording_id": custom["source_recording_id"], "start": custom["source_start"]}
         rows.append(dict.fromkeys(WINDOW_SCHEMA.names) | custom | cut["supervisions"][0] | renamed)

@@ -4,23 +4,17 @@ A missing file raises `FileNotFoundError`, and a local one that cannot be opened
 other failure raises `StorageError`, whatever its type was, so that no caller can mistake it for bad or absent data.
 """
 
-import bz2
 import errno
-import gzip
 import io
-import json
 import os
 import posixpath
 import stat
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
-from itertools import islice
 from pathlib import Path
-from typing import Any, BinaryIO, TextIO, cast
+from typing import Any, BinaryIO, cast
 
-import chardet
 import fsspec
 from fsspec import AbstractFileSystem
 
@@ -30,9 +24,6 @@ StrPath = str | os.PathLike[str]
 Paths = StrPath | Sequence[StrPath]
 
 TEMPORARY_SUFFIX = ".draft"  # the suffix of a file that is being written, or whose writer was killed
-_CANDIDATE_ENCODINGS = chardet.EncodingEra.MODERN_WEB | chardet.EncodingEra.LEGACY_ISO
-_HEAD_BYTES = 2**16
-_ENCODING_SAMPLE_LINES = 500
 _NOT_FOUND_ERRNOS = (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP)
 _SINGLE_FILE_ERRNOS = (*_NOT_FOUND_ERRNOS, errno.EACCES, errno.EPERM, errno.EISDIR)
 
@@ -317,50 +308,6 @@ def read_bytes(path: str) -> bytes:
 def write_bytes(path: str, content: bytes) -> None:
     with open_to_write(path) as file:
         file.write(content)
-
-
-def _encoding(content: bytes) -> str:
-    return (
-        chardet.detect(content, encoding_era=_CANDIDATE_ENCODINGS, max_bytes=len(content) or 1)["encoding"] or "utf-8"
-    )
-
-
-def decode_text(content: bytes) -> str:
-    """Decode text of unknown encoding, replacing any invalid bytes."""
-    return content.decode(_encoding(content), errors="replace")
-
-
-@contextmanager
-def open_decompressed(path: str) -> Iterator[Any]:
-    """Open a binary file for reading, and decompress it if its name ends in `.gz` or `.bz2`."""
-    with open_to_read(path) as file:
-        unzip: Any = {".gz": gzip.open, ".bz2": bz2.open}.get(posixpath.splitext(path)[1].lower())
-        yield unzip(file) if unzip else io.BufferedReader(cast(Any, file))  # fsspec's `readline` takes no limit
-
-
-def read_json_lines(path: str) -> Iterator[dict[str, Any]]:
-    """Yield each object of a JSON Lines file, which may be compressed."""
-    with open_decompressed(path) as file:
-        yield from map(json.loads, file)
-
-
-def read_head(path: str) -> str:
-    """Return the first 64 KiB of a file as text, decompressing it if needed."""
-    with open_decompressed(path) as file:
-        return decode_text(file.read(_HEAD_BYTES))
-
-
-@contextmanager
-def open_text(path: str) -> Iterator[TextIO]:
-    """Open a text file of any size and encoding for streaming, decompressing it if needed."""
-    with open_decompressed(path) as file:
-        lines = iter(partial(file.readline, _HEAD_BYTES), b"")
-        # A manifest's first non-ASCII character may come after megabytes of ASCII.
-        sample = next(lines, b"") + b"".join(
-            islice((line for line in lines if not line.isascii()), _ENCODING_SAMPLE_LINES)
-        )
-    with open_decompressed(path) as file:
-        yield io.TextIOWrapper(file, _encoding(sample), errors="replace")
 
 
 def fsync(*paths: Path) -> None:

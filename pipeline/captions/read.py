@@ -10,6 +10,7 @@ from xml.etree.ElementTree import ParseError
 import pysubs2
 
 from owsmith.io import storage
+from owsmith.io.text_files import decode_text
 from owsmith.pipeline.captions.rolling import is_rolling, unroll
 from owsmith.pipeline.captions.timed_text import read_json3, read_xml
 from owsmith.pipeline.captions.webvtt import has_timings, read_blocks
@@ -147,4 +148,4 @@ def read_captions(path: storage.StrPath) -> Captions:
         content = file.read(MAX_CAPTION_BYTES + 1)
     if len(content) > MAX_CAPTION_BYTES:
         raise BadRecording(Reason.TOO_LARGE, f"{name} is over the limit of {MAX_CAPTION_BYTES >> 20} MiB for captions")
-    return parse_captions(storage.decode_text(content), name)
+    return parse_captions(decode_text(content), name)

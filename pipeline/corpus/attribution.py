@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Iterator
 from itertools import chain
 
 from owsmith.io import storage
+from owsmith.io.text_files import open_decompressed
 from owsmith.pipeline.corpus.files import write_lines
 from owsmith.schemas.corpus import CorpusFile
 from owsmith.schemas.recording import Recording
@@ -44,7 +45,7 @@ def attribution_line(recording: Recording) -> bytes:
 
 
 def _read_lines(path: str) -> Iterator[bytes]:
-    with storage.open_decompressed(path) as file:
+    with open_decompressed(path) as file:
         yield from file
 
 

@@ -6,6 +6,7 @@ import posixpath
 from collections.abc import Iterable, Iterator
 
 from owsmith.io import storage
+from owsmith.io.text_files import read_json_lines
 from owsmith.language.codes import to_iso639_3, to_short_code
 from owsmith.pipeline.corpus.files import write_lines
 from owsmith.schemas.corpus import CorpusFile, Row
@@ -45,7 +46,7 @@ def write_clips(folder: str, path: str, rows: Iterable[Row]) -> CorpusFile:
 
 def read_clip_rows(path: str, window_ids: set[str] | None = None) -> Iterator[Row]:
     """Yield the window rows of a clip index with their audio: all of them, or those in `window_ids`."""
-    for entry in storage.read_json_lines(path):
+    for entry in read_json_lines(path):
         if window_ids is not None and entry["id"] not in window_ids:
             continue
         clip = storage.join(clip_folder(path), posixpath.basename(entry.pop("audio_filepath")))

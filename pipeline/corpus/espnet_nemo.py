@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from owsmith.io import storage
 from owsmith.io.disk_dict import DiskDict
+from owsmith.io.text_files import read_json_lines
 from owsmith.language.codes import to_iso639_3
 from owsmith.pipeline.corpus.audio_files import json_line
 from owsmith.pipeline.corpus.files import write_lines
@@ -85,7 +86,7 @@ def write_espnet_and_nemo(
     def rows() -> Iterator[Row]:
         for path in paths:
             folder = work if storage.exists(storage.join(work, path)) else corpus
-            for row in storage.read_json_lines(storage.join(folder, path)):
+            for row in read_json_lines(storage.join(folder, path)):
                 yield row | {"audio_filepath": storage.join(posixpath.dirname(path), row["audio_filepath"])}
 
     files: list[CorpusFile] = []

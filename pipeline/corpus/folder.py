@@ -11,6 +11,7 @@ from dataclasses import asdict, dataclass, field
 from owsmith.io import storage
 from owsmith.io.corpus import HIDDEN_FOLDER, UnfinishedCorpus, is_corpus_folder, read_manifest
 from owsmith.io.folders import check_empty, exclusive_lock
+from owsmith.io.text_files import read_json_lines
 from owsmith.pipeline.corpus import jobs
 from owsmith.pipeline.corpus.audio_files import clip_folder
 from owsmith.pipeline.corpus.card import dataset_card
@@ -184,7 +185,7 @@ class CorpusFolder:
         owsmith owns a clip folder as a whole, so its files are not listed among the owned files.
         """
         folder = self._path_of(clip_folder(index))
-        entries = storage.read_json_lines(storage.join(work, index)) if work else ()
+        entries = read_json_lines(storage.join(work, index)) if work else ()
         listed = {posixpath.basename(entry["audio_filepath"]) for entry in entries}
         for name in set(_files_in(folder)) - listed:
             storage.remove_file(storage.join(folder, name))

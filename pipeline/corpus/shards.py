@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 from owsmith.io import storage
 from owsmith.io.shar import read_cuts, read_shar, shar_archive
 from owsmith.io.shards import ParquetShard, SharShard, select_windows
+from owsmith.io.text_files import read_json_lines
 from owsmith.pipeline.corpus.audio_files import read_clip_rows, write_clips
 from owsmith.pipeline.corpus.files import read_rows, write_parquet
 from owsmith.schemas.corpus import CorpusFile, Row
@@ -66,7 +67,7 @@ def find_windows(corpus: str, file: CorpusFile, window_ids: set[str]) -> Iterato
         with storage.open_to_read(path, read_ahead=False) as content:
             yield from select_windows(ParquetShard(content), window_ids)
     elif file.kind == "shar":
-        if any(cut["id"] in window_ids for cut in storage.read_json_lines(path)):  # else leave the archive untouched
+        if any(cut["id"] in window_ids for cut in read_json_lines(path)):  # else leave the archive untouched
             yield from select_windows(SharShard(path, storage.file_info(shar_archive(path))["size"]), window_ids)
     else:
         yield from read_clip_rows(path, window_ids)
@@ -78,4 +79,4 @@ def recording_ids_in(corpus: str, file: CorpusFile) -> set[str]:
     if file.kind == "parquet":
         with storage.open_to_read(path) as content:
             return set(pq.ParquetFile(content).read(["recording_id"])[0].to_pylist())
-    return {entry.get("custom", entry)["source_recording_id"] for entry in storage.read_json_lines(path)}
+    return {entry.get("custom", entry)["source_recording_id"] for entry in read_json_lines(path)}

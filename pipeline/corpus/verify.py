@@ -8,6 +8,7 @@ from functools import partial
 
 from owsmith.io import storage
 from owsmith.io.corpus import read_manifest
+from owsmith.io.text_files import read_json_lines
 from owsmith.pipeline.corpus.audio_files import clip_folder
 from owsmith.schemas.corpus import CorpusFile
 from owsmith.schemas.errors import UserError
@@ -44,7 +45,7 @@ def verify_file(corpus: str, file: CorpusFile) -> dict[str, str]:
         return {}
     clip_checksums = {
         storage.join(clip_folder(file.path), posixpath.basename(entry["audio_filepath"])): entry["sha256"]
-        for entry in storage.read_json_lines(path)
+        for entry in read_json_lines(path)
     }
     problems = {}
     for clip, sha256 in clip_checksums.items():

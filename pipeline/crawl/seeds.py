@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Iterator
 
 from owsmith.io import storage
+from owsmith.io.text_files import read_head
 from owsmith.pipeline.crawl.urls import is_search, looks_like_url, parse_listing_url, parse_video_id, search_url
 from owsmith.pipeline.crawl.wikipedia import is_titles_dump, read_keywords
 from owsmith.pipeline.ingest.parsing import read_text_lines
@@ -40,7 +41,7 @@ def _read_seed_lines(path: str) -> Iterator[tuple[int, str]]:
     """Yield `(line number, seed)`, skipping comments and a heading. Of a CSV or TSV file, read the first column."""
     is_table = path.lower().endswith((".csv", ".tsv"))
     delimiters = "\t" if path.lower().endswith(".tsv") else ",;\t"
-    delimiter = max(delimiters, key=storage.read_head(path).count)
+    delimiter = max(delimiters, key=read_head(path).count)
     for number, line in read_text_lines(path):
         first_cell = next(csv.reader([line], delimiter=delimiter))[0] if is_table else line
         seed = first_cell.strip()

@@ -7,7 +7,7 @@ import zlib
 from array import array
 from collections.abc import Iterator
 
-from owsmith.io import storage
+from owsmith.io.text_files import open_text, read_head
 from owsmith.language.words import split_words
 
 MAX_KEYWORDS = 100_000  # over a year of searching at the default rate
@@ -21,12 +21,12 @@ _NOT_AN_ARTICLE = re.compile(r"^[^:]+:\S|\.(jpe?g|png|svg|gif|tiff?|og[gav]|webm
 
 def is_titles_dump(path: str) -> bool:
     """Return whether a file is a list of all titles, or the index of a multistream dump."""
-    return bool(_DUMP_START.match(storage.read_head(path)))
+    return bool(_DUMP_START.match(read_head(path)))
 
 
 def _read_titles(path: str) -> Iterator[str]:
     """Yield the titles of articles that have a usable length and start with a letter."""
-    with storage.open_text(path) as file:
+    with open_text(path) as file:
         for line in file:
             namespace, _, title = _INDEX_PREFIX.sub("", line.strip()).rpartition("\t")
             if namespace not in ("", "0") or title == "page_title":

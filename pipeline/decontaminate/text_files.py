@@ -10,7 +10,7 @@ from collections import defaultdict
 
 import yaml
 
-from owsmith.io import storage
+from owsmith.io.text_files import open_text, read_head
 from owsmith.pipeline.captions.read import CAPTION_SUFFIXES, parse_captions, read_captions
 from owsmith.pipeline.decontaminate.passage import Passage
 from owsmith.pipeline.decontaminate.text_fields import (
@@ -181,7 +181,7 @@ def _read_caption_file(path: str, name: str) -> list[Passage]:
         if name == posixpath.basename(path).lower():
             captions = read_captions(path)
         else:
-            with storage.open_text(path) as file:
+            with open_text(path) as file:
                 captions = parse_captions(file.read(), name)
     except BadRecording as error:
         if error.reason != Reason.EMPTY_CAPTIONS:
@@ -214,9 +214,7 @@ def read_text_file(path: str) -> list[Passage]:
     suffix = f".{name.rpartition('.')[2]}"  # Kaldi names its files just `stm` and `ctm`
     if suffix == ".parquet":
         return parse_records(parquet_records(path))
-    if suffix in _UNSUPPORTED_SUFFIXES or (
-        suffix not in _TEXT_SUFFIXES and "\0" in storage.read_head(path).rstrip("\0")
-    ):
+    if suffix in _UNSUPPORTED_SUFFIXES or (suffix not in _TEXT_SUFFIXES and "\0" in read_head(path).rstrip("\0")):
         raise ValueError("it is in no format that is read")
     if suffix in CAPTION_SUFFIXES and suffix != ".txt":
         return _read_caption_file(path, name)

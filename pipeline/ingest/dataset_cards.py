@@ -14,6 +14,7 @@ from fsspec.utils import glob_translate
 
 from owsmith.io import storage
 from owsmith.io.corpus import is_corpus
+from owsmith.io.text_files import open_text
 from owsmith.pipeline.ingest.metadata_fields import stated_licenses, stated_splits
 from owsmith.schemas.licenses import UNKNOWN
 
@@ -37,7 +38,7 @@ def _read_front_matter(path: str) -> str:
     """Return the YAML between the `---` lines at the top of a Markdown file."""
     lines = []
     is_inside = False
-    with storage.open_text(path) as file:
+    with open_text(path) as file:
         for line in file:
             stripped = line.lstrip("\ufeff").rstrip()
             if is_inside and stripped != "---":

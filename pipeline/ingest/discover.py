@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 
 from owsmith.io import storage
 from owsmith.io.corpus import is_corpus, read_manifest, shard_files
+from owsmith.io.text_files import read_head
 from owsmith.pipeline.ingest.dataset_cards import DatasetCards
 from owsmith.pipeline.ingest.formats.kaldi import read_kaldi
 from owsmith.pipeline.ingest.formats.lhotse import JSON_MANIFEST_NAME, read_cuts, read_supervisions
@@ -52,9 +53,9 @@ def _detect_reader(path: str) -> Reader | None:
         with storage.open_to_read(path) as file:
             return read_parquet if find_audio_column(pq.read_schema(file)) else None
     if _TABLE_NAME.search(name):
-        return read_table if find_header([line for line in storage.read_head(path).splitlines() if line]) else None
+        return read_table if find_header([line for line in read_head(path).splitlines() if line]) else None
     if JSON_MANIFEST_NAME.search(name):
-        head = storage.read_head(path).lstrip("\ufeff")
+        head = read_head(path).lstrip("\ufeff")
         for pattern, reader in _JSON_READERS.items():
             if re.search(pattern, head):
                 return reader

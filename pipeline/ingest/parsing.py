@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from owsmith.io import storage
+from owsmith.io.text_files import open_decompressed, open_text, read_head
 from owsmith.schemas.corpus import Row
 from owsmith.schemas.errors import BadRecording
 from owsmith.schemas.reasons import Reason
@@ -49,7 +50,7 @@ def file_stem(path: str) -> str:
 
 def read_text_lines(path: str) -> Iterator[tuple[int, str]]:
     """Yield the lines of a text file that are not blank, with their line numbers, counted from 1."""
-    with storage.open_text(path) as file:
+    with open_text(path) as file:
         for number, raw_line in enumerate(iter(lambda: file.readline(MAX_LINE_CHARACTERS), ""), start=1):
             line = raw_line.lstrip("\ufeff").rstrip("\n\0\x1a")
             if line.strip():
@@ -67,12 +68,12 @@ def read_keyed_lines(path: str) -> Iterator[tuple[str, str]]:
 
 def read_json(path: str) -> Any:
     """Load a file that holds one JSON value. Raises `BadRecording` if it is over `MAX_JSON_BYTES` uncompressed."""
-    with storage.open_decompressed(path) as file:
+    with open_decompressed(path) as file:
         file.seek(MAX_JSON_BYTES)
         if file.read(1):
             limit = f"the limit of {MAX_JSON_BYTES >> 20} MiB for one JSON value"
             raise BadRecording(Reason.TOO_LARGE, f"{posixpath.basename(path)} is over {limit}: split it, or use JSONL")
-    with storage.open_text(path) as text:
+    with open_text(path) as text:
         return json.load(text)
 
 
@@ -81,7 +82,7 @@ def read_json_entries(path: str) -> Iterator[tuple[int, str | Row]]:
 
     Lines are left to `parse_row`, so that one invalid line does not end the file.
     """
-    if storage.read_head(path).lstrip("\ufeff \t\r\n").startswith("["):
+    if read_head(path).lstrip("\ufeff \t\r\n").startswith("["):
         yield from enumerate(read_json(path), start=1)
     else:
         yield from read_text_lines(path)

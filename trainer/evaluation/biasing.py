@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from functools import cache
 
 from owsmith.io import storage
+from owsmith.io.text_files import decode_text
 from owsmith.language.normalise import normalised_words
 from owsmith.schemas.errors import UserError
 
@@ -20,7 +21,7 @@ def _read_entries(file: storage.StrPath) -> list[str]:
         raise UserError(f"{file} is not a file: name one with a rare word on each line.")
     if storage.file_info(path)["size"] > _MAX_FILE_BYTES:
         raise UserError(f"{file} is over {_MAX_FILE_BYTES >> 20} MB: name a list of words.")
-    return re.split(r"[\r\n,]", storage.decode_text(storage.read_bytes(path)))
+    return re.split(r"[\r\n,]", decode_text(storage.read_bytes(path)))
 
 
 class BiasingList:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from owsmith.io import storage
+from owsmith.io.text_files import decode_text
 from owsmith.schemas.errors import UserError
 from owsmith.trainer.data.audio import read_audio_file
 from owsmith.trainer.probing.sets import MAX_UTTERANCE_SECONDS, ProbeUtterance, SpeechSet
@@ -64,7 +65,7 @@ def _read_transcript_file(folder: str, file_name: str) -> Iterator[ProbeUtteranc
     path = storage.join(folder, file_name)
     if not storage.is_file(path):
         raise UserError(f"{path} is missing: restore it, or leave that language out with --languages.")
-    for line in storage.decode_text(storage.read_bytes(path)).split("\n"):
+    for line in decode_text(storage.read_bytes(path)).split("\n"):
         fields = line.strip().split(maxsplit=2)
         if len(fields) == 3:  # the release has lines without a text
             utterance_id, _, text = fields

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from itertools import chain, islice
 
-from owsmith.io import storage
+from owsmith.io.text_files import open_text
 from owsmith.pipeline.ingest.formats.rows import AUDIO_FIELDS, TEXT_FIELDS, first_text, row_span, row_to_utterance
 from owsmith.pipeline.ingest.join import parent_from_id
 from owsmith.pipeline.ingest.manifests import ManifestFile, Utterance
@@ -94,7 +94,7 @@ def _read_rows(path: str, separator: str, header_line: int, num_columns: int) ->
     if separator in "\t|":
         yield from _read_unquoted_rows(path, separator, header_line, num_columns)
         return
-    with storage.open_text(path) as file:
+    with open_text(path) as file:
         reader = csv.reader(islice(file, header_line, None), delimiter=separator, skipinitialspace=True)
         for cells in reader:
             yield header_line + reader.line_num, cells

@@ -17,6 +17,7 @@ from support import ledger, rows
 
 import owsmith
 from owsmith.io import storage
+from owsmith.io.text_files import open_text
 from owsmith.pipeline.corpus import attribution
 from owsmith.pipeline.ingest import manifest_recording, media_recording
 from owsmith.pipeline.ingest.discover import find_inputs, listing_tasks, read_utterances
@@ -365,8 +366,10 @@ def test_a_card_is_read_once_however_many_files_and_branches_it_covers(tmp_path,
     for number in range(6):
         captioned(tmp_path / "raw" / "abc"[number % 3], f"v{number}")
         manifest(tmp_path / "raw" / "abc"[number % 3], f"{number}.jsonl", f"clips/{number}.wav")
-    opened, open_text = Counter(), storage.open_text
-    monkeypatch.setattr(storage, "open_text", lambda path: opened.update([path]) or open_text(path))
+    opened = Counter()
+    monkeypatch.setattr(
+        "owsmith.pipeline.ingest.dataset_cards.open_text", lambda path: opened.update([path]) or open_text(path)
+    )
     for task in listing_tasks([str(tmp_path / "raw")]):
         for each in find_inputs(task.path, task.sub_folder, task.cards):
             if isinstance(each, ManifestFile):
