@@ -16,8 +16,8 @@ ONLY_AVX2 = ["env", "ONEDNN_MAX_CPU_ISA=AVX2", "MKL_ENABLE_INSTRUCTIONS=AVX2", "
 
 
 def script(name: str) -> list[str]:
-    # This environment has what the scripts need, so the baseline runs on the same torch as owsmith.
     """Return the command that runs one of the trial's scripts."""
+    # This environment has what the scripts need, so the baseline runs on the same torch as owsmith.
     return [sys.executable, str(SHARED / "trial" / name)]
 
 

@@ -49,7 +49,7 @@ class Rig:
         )
 
     def unbroken(self, kind):
-        """How many chances this kind of fault has in a build, and the manifest of that build."""
+        """Return the number of places at which this kind of fault can strike a build, and that build's manifest."""
         kind = kind if kind in ("killed worker", "full disk") else "storage error"
         if kind not in self.steps:
             out, counter = self.folder / kind, self.folder / f"{kind}.count"

@@ -45,7 +45,7 @@ class LastingPool(Pool):
 
 @pytest.fixture(scope="session", autouse=True)
 def warm_workers():
-    """Builds in this process share their workers, since loading torch and the models takes longer than most of them."""
+    """Make the builds in this process share their workers, which take longer to start than most builds to run."""
     pools = {}
 
     def lasting(size):
@@ -80,7 +80,7 @@ def recipe():
 
 @pytest.fixture(scope="session")
 def sample(tmp_path_factory):
-    """The demo's input. Tests that change it work on a copy."""
+    """Return the demo's input. Tests that change it work on a copy."""
     folder = tmp_path_factory.mktemp("demo") / "raw"
     copy_sample(folder)
     return folder
@@ -95,7 +95,7 @@ def corpus(sample):
 
 @pytest.fixture
 def measured():
-    """Builds use stand-in models. Gives the names of the recordings that get measured."""
+    """Make builds use stand-in models, and yield the names of the recordings that get measured."""
     with stand_ins() as names:
         yield names
 
@@ -107,7 +107,7 @@ def site(monkeypatch):
 
 @pytest.fixture
 def run(monkeypatch, capsys):
-    """The command, in this process. Gives its exit code, its output and its errors."""
+    """Return a function that runs the CLI in this process, and returns its exit code, stdout and stderr."""
 
     def command(*arguments):
         monkeypatch.setattr(sys, "argv", ["owsmith", *map(str, arguments)])

@@ -61,7 +61,7 @@ fsspec.register_implementation("store", Store, clobber=True)
 
 @contextmanager
 def failing(error, at=1, where=lambda call, path: True):
-    """Raises `error()` from the `at`th call to storage that `where` accepts. Gives the list of those calls."""
+    """Raise `error()` from the `at`th call to storage that `where` accepts. Yield the list of those calls."""
     calls = []
 
     def fallible(name, function, path_of):

@@ -37,7 +37,7 @@ class Said(NamedTuple):
 
 @cache
 def speech(name="stars"):
-    """A recording, and its sentences cut in the middle of their pauses."""
+    """Return a recording's samples, and its sentences cut in the middle of their pauses."""
     audio, cues = load_audio(sample(name, ".webm")), owsmith.read_captions(sample(name, ".vtt", ".srt")).cues
     middles = [round((before.span.end + after.span.start) / 2, 2) for before, after in itertools.pairwise(cues)]
     edges = [0.0, *middles, len(audio) // 160 / 100]
@@ -149,7 +149,7 @@ def kaldi(folder):
 
 
 def owsm_dump(folder):
-    """As ESPnet's recipe leaves it: a FLAC for each utterance in an archive, and the same audio again for each task."""
+    """Write a dump as ESPnet's recipe does: an archive with a FLAC for each utterance, repeated for each task."""
     audio, said = speech()
     tables, clips = {"text": {}, "text.ctc": {}, "text.prev": {}}, {}
     for window, task in ((slice(0, 2), "asr"), (slice(0, 2), "st_deu"), (slice(2, 5), "st_deu")):

@@ -189,7 +189,7 @@ class World:
         path.unlink()
 
     def _takedown(self):
-        """Returns the arguments for one of a recording that has windows, and notes what must go."""
+        """Return the arguments of a takedown of a recording that has windows, and note what it must remove."""
         candidates = [window for window in self.windows.values() if self.lasting not in self.files_of(window)]
         if not candidates:
             return None
@@ -211,7 +211,7 @@ class World:
             assert not owsmith.takedown(self.address(self.out), **asked).not_found
 
     def storage_failure(self):
-        """The job stops or is not affected, and when it is run again it ends as if nothing had happened."""
+        """Make the storage fail once, and check that the job, run again if it stopped, ends as an unbroken one."""
         asked = self._takedown() if self.rng.random() < 0.3 else None
         if not asked:
             self._new_file()
@@ -256,7 +256,7 @@ class World:
 
 
 def try_seed(seed, steps=STEPS):
-    """Returns the names of the steps that were taken."""
+    """Run one seed's sequence, and return the names of its steps."""
     with tempfile.TemporaryDirectory() as folder, stand_ins():
         world = World(Path(folder), seed)
         world.check()

@@ -55,7 +55,7 @@ class Talk:
         return "\n\n".join(["WEBVTT", *cues]) + "\n"
 
     def save(self, path, language="en", **metadata):
-        """Writes the audio to `path`, with its captions, and an .info.json if there is any metadata."""
+        """Write the audio to `path`, with its captions, and an .info.json if there is any metadata."""
         path = Path(path)
         path.parent.mkdir(parents=True, exist_ok=True)
         soundfile.write(path, sound(self.seed, self.lines), 16_000)
@@ -67,7 +67,7 @@ class Talk:
 
 
 def _line(text, span, audio):
-    """A line is placed where its cue is, and is right unless that stretch is missing or silent."""
+    """Return a line that is aligned to its cue, or an unaligned one if that audio is missing or silent."""
     if span.end > audio.duration or not audio.clip(span)[-8000:].any():
         return Line(text, text, span, language="eng")
     words, rng = text.lower().rstrip(".").split(), random.Random(audio.clip(span)[:999].tobytes())
@@ -149,7 +149,7 @@ def skip_beam_overhead(patch):
 
 @contextmanager
 def stand_ins():
-    """Gives the list of the recordings that get measured."""
+    """Make builds use the stand-in models, and yield a list of the names of the recordings that get measured."""
     measured = []
 
     def measure(recording, settings, files):
@@ -166,7 +166,7 @@ def stand_ins():
 
 
 def windows(corpus):
-    """Each window of the Parquet shards by its id, with its split."""
+    """Return each window of the Parquet shards by its id, with its split."""
     return {
         row["id"]: row | {"split": folder.name}
         for folder in sorted(Path(corpus).glob("data/*"))

@@ -85,7 +85,7 @@ def made_up_text(seed, lines, words=9):
 
 
 def spoken(texts, voice=0, start=0.0, jitter=0.0, language="eng", **figures):
-    """Lines as if measured. Each word's length depends on the word and the voice, so equal voices keep step."""
+    """Return aligned lines. A word's length depends on the word and the voice, so equal voices have equal timing."""
     noise, lines, at = random.Random(start), [], start
     for text in texts:
         words = []
@@ -106,7 +106,7 @@ def spoken(texts, voice=0, start=0.0, jitter=0.0, language="eng", **figures):
 
 
 def evidence_of(lines, **fields):
-    """Evidence with one caption track. Each field goes to the record that has it."""
+    """Return evidence with one caption track. Each field goes to the record that has it."""
     end = max((line.alignment.span.end for line in lines if line.alignment), default=0.0)
     languages = dict.fromkeys(("language", "language_tagged", "language_read", "language_heard"), lines[0].language)
     track = {"kind": records.TrackKind.CAPTIONS, "lines": tuple(lines), "name": "track.vtt"} | languages
@@ -141,7 +141,7 @@ def lines_dropped_as(selection, reason):
 
 
 def audit_of(folder, selections):
-    """The report on made-up recordings, by way of a real ledger in two parts."""
+    """Return the audit report on made-up recordings, by way of a real ledger in two parts."""
     recipe = load_recipe()
     packed = [pack_recording(selection, recipe) for selection in selections]
     parts = [packed[::2], packed[1::2]]

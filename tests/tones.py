@@ -49,20 +49,20 @@ def write_rows(corpus, rows, split="train", name="part", group=4):
 
 
 def mixed_corpus(folder):
-    """Every kind of row: a translation with no transcript among them, so that ranks differ in their CTC labels."""
+    """Write every kind of row. One translation has no transcript, so that ranks differ in their CTC labels."""
     rows = [tone_row(number, [number % 4, number // 4 % 4], ("eng", "deu")[number % 2]) for number in range(10)]
     rows += [tone_row("st", [1], "eng", "deu", transcript=None), tone_row("quiet", [], task="nospeech", segments=[])]
     return write_rows(write_rows(folder, rows), [tone_row("dev", [3, 1])], "dev")
 
 
 def saved_model(folder, config=OWSM):
-    """With dropout, so that random state counts."""
+    """Save a small model. It has dropout, so that the random state matters."""
     owsmith.save_model(small(replace(config, encoder=replace(STACK, dropout=0.1))), folder)
     return folder
 
 
 def train_apart(*arguments, **options):
-    """torch keeps a process group, and so its loopback port, for as long as the process lives."""
+    """Train in a new process, since torch keeps a process group and its port for as long as the process lives."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(owsmith.train, *arguments, **options).result()
 

@@ -223,7 +223,7 @@ class YouTube:
         return self.videos[video_id(name)].audio
 
     def _stream(self, url, content, wanted, fault):
-        """`cut` drops the connection half way. `short` sends half, and calls that all."""
+        """Serve a media file. The fault `cut` drops the connection half way, and `short` sends half as the whole."""
         content = content[: len(content) // 2] if fault == "short" else content
         start, site = int(wanted[6:].partition("-")[0]), self
         if start >= len(content):
@@ -284,7 +284,7 @@ class YouTube:
         return self._tab("", {"sectionListRenderer": {"contents": self._items("playlist", name)}}, None)
 
     def _playlists(self, name, query, fault):
-        """A channel owns the playlist of its own name."""
+        """List a channel's playlists. A channel owns the playlist of its own name."""
         items = [{"gridPlaylistRenderer": {"playlistId": playlist_id(name)}}] if name in self.playlists else []
         section = {"itemSectionRenderer": {"contents": [{"gridRenderer": {"items": items}}]}}
         return self._tab("Playlists", {"sectionListRenderer": {"contents": [section]}}, name)

@@ -31,7 +31,7 @@ def install(kind, at, counter):
             )
 
     class Reading:
-        """Counts once, some way into the file."""
+        """A file whose reading counts as one use of storage, some way into it."""
 
         def __init__(self, file):
             self.file, self.reads = file, 0
