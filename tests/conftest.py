@@ -1,12 +1,15 @@
+import gc
 import os
+import shutil
 import signal
 import sys
 from pathlib import Path
 
 import pytest
 import torch
+from filelock import FileLock
 from hypothesis import settings
-from stand_ins import stand_ins
+from stand_ins import skip_beam_bookkeeping, stand_ins
 from youtube import busy_site
 
 import owsmith
@@ -19,6 +22,8 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 # Test files run side by side, and torch's threads would spin while they wait for one another's cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 torch.set_num_threads(int(os.environ["OMP_NUM_THREADS"]))
+# Beam, torch and transformers leave a million objects for each full collection to visit.
+gc.set_threshold(50_000)
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("seeded")
 
@@ -60,6 +65,13 @@ def warm_workers():
 
 
 @pytest.fixture(scope="session", autouse=True)
+def quick_beam():
+    with pytest.MonkeyPatch.context() as patch:
+        skip_beam_bookkeeping(patch)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
 def own_state_folder(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
@@ -87,9 +99,16 @@ def sample(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def corpus(sample):
-    out = sample.parent / "corpus"
-    owsmith.build(sample, out, formats=["parquet", "shar"], workers=2)
+def corpus(sample, tmp_path_factory, worker_id):
+    """Return the demo's corpus. Each of pytest's processes builds its own, but only the first runs the models."""
+    out, base = sample.parent / "corpus", tmp_path_factory.getbasetemp()
+    first = (base if worker_id == "master" else base.parent) / "first-corpus"
+    with FileLock(first.with_suffix(".lock")):
+        if first.exists():
+            shutil.copytree(first, out)
+        owsmith.build(sample, out, formats=["parquet", "shar"], workers=2)
+        if not first.exists():
+            shutil.copytree(out, first)
     return out
 
 

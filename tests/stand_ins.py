@@ -132,15 +132,13 @@ class PoolInThisProcess:
         self._folder.cleanup()
 
 
-def skip_beam_overhead(patch):
-    """Skip Beam's bookkeeping, which is most of a small build's time. The builds with real models keep it."""
+def skip_beam_bookkeeping(patch):
+    """Skip the work that is most of a small build's time and changes no result. Builds in a subprocess keep it."""
     unchanged = SimpleNamespace(compress=lambda content, **_: content, decompress=lambda content: content)
     for name, replacement in {
         "transforms.userstate.get_dofn_specs": lambda _: (set(), set()),  # no step of ours has state or timers
-        "typehints.trivial_inference.infer_return_type": lambda *_, **__: typehints.Any,
         "typehints.decorators.get_signature": lru_cache(maxsize=256)(typehints.decorators.get_signature),
         "typehints.decorators.IOTypeHints._make_origin": lambda *_, **__: [],
-        "internal.pickler.roundtrip": lambda function: function,
         "internal.cloudpickle_pickler.bz2": unchanged,
         "runners.worker.statecache.get_deep_size": lambda *_: 1,
     }.items():
@@ -161,7 +159,10 @@ def stand_ins():
             patch.setattr(f"owsmith.pipeline.{module}.Pool", PoolInThisProcess)
         patch.setattr("owsmith.pipeline.measure.recording.measure_recording", measure)
         patch.setattr("owsmith.models.hub.fetch", lambda *_, **__: None)
-        skip_beam_overhead(patch)
+        # The builds with real models keep these two, which choose the coders and prove that each step can be pickled.
+        patch.setattr("apache_beam.typehints.trivial_inference.infer_return_type", lambda *_, **__: typehints.Any)
+        patch.setattr("apache_beam.internal.pickler.roundtrip", lambda function: function)
+        skip_beam_bookkeeping(patch)
         yield measured
 
 

@@ -10,6 +10,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[1]
 PAGES = ["walkthrough-corpus.md", "walkthrough-audit.md", "walkthrough-whisper.md"]  # Each continues the one before.
 CODE_BLOCK = re.compile(r"^```(\w+)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
@@ -41,6 +43,7 @@ def test_every_walkthrough_is_listed():
     assert {page.name for page in (ROOT / "docs").glob("walkthrough-*.md")} == set(PAGES)
 
 
+@pytest.mark.slow
 def test_the_walkthroughs_run_and_print_what_they_show(run, tmp_path, monkeypatch, capsys):
     shutil.copytree(ROOT / "owsmith/sample", tmp_path / "owsmith/sample")
     monkeypatch.chdir(tmp_path)

@@ -35,6 +35,7 @@ def evidence_times(corpus):
     return {file.name: file.stat().st_mtime_ns for file in corpus.glob("evidence/*/*.gz") if file.stat().st_size}
 
 
+@pytest.mark.slow
 def test_a_killed_build_resumes_to_the_same_rows(sample, corpus, tmp_path):
     arguments = ["build", sample, "--out", tmp_path, "--workers", 1]
     driver = subprocess.Popen([*COMMAND, *map(str, arguments)], stderr=subprocess.DEVNULL)

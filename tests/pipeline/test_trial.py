@@ -9,6 +9,7 @@ import pytest
 import owsmith
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("suite", "limit", "most_error", "least_yield"), [("other", 2, 0.03, 0.7), ("identity", 6, 0.01, 0.85)]
 )

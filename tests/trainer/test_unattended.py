@@ -15,6 +15,8 @@ import owsmith
 from owsmith.models.hub import checkpoints_of
 from owsmith.models.networks.whisper import WhisperConfig
 
+pytestmark = pytest.mark.slow
+
 RECIPE = "learning_rate = 3e-3\nwarmup_steps = 2\ndecay = 'root'\nbatch_size = 4\nprecision = 'fp32'\ndevice = 'cpu'\n"
 
 

@@ -42,6 +42,7 @@ def splits(corpus):
     return {row["channel_id"]: row["split"] for row in ledger(corpus).values() if row["split"]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(2))
 def test_a_sequence_of_changes_loses_nothing_and_leaks_nothing(seed):
     assert len(try_seed(seed)) > 1

@@ -40,6 +40,7 @@ def killed_crawl(raw, seed, settings):
     return bool(code)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*fork")
 @pytest.mark.parametrize("settings", [{"depth": 2}, {"depth": 2, "hours": 110 / 3600, "channel_hours": 50 / 3600}])
 def test_a_crawl_killed_again_and_again_ends_as_an_unbroken_one(site, tmp_path, settings):

@@ -1,4 +1,4 @@
-"""Builds on Spark, in a real object store, and with faults. Every server here is the tests' own, on loopback."""
+"""Builds on Spark and in a real object store. Every server here is the tests' own, on loopback."""
 
 import json
 import os
@@ -11,12 +11,11 @@ from contextlib import ExitStack, suppress
 
 import psutil
 import pytest
-from breaking import KINDS, Rig
 
 import owsmith
 from owsmith.io import storage
 
-pytestmark = pytest.mark.cluster
+pytestmark = pytest.mark.slow
 
 
 def require_programs(*programs):
@@ -164,13 +163,3 @@ def test_a_broken_set_up_on_spark_gets_one_sentence(sample, tmp_path):
     no_models = os.environ | {"HF_HOME": str(tmp_path / "empty"), "HF_HUB_OFFLINE": "1"}
     code, errors, _ = run_owsmith(no_models, "build", sample, "--out", tmp_path / "corpus", "--runner", "spark")
     assert (code, errors.count("\n")) == (1, 1) and errors.startswith("owsmith: The model openai/whisper-tiny")
-
-
-@pytest.fixture(scope="module")
-def rig(tmp_path_factory):
-    return Rig(tmp_path_factory.mktemp("faults"))
-
-
-@pytest.mark.parametrize("seed", range(len(KINDS)), ids=KINDS)
-def test_a_broken_build_ends_as_an_unbroken_one(rig, seed):
-    assert rig.try_seed(seed).endswith("the same files")

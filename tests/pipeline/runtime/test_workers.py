@@ -88,6 +88,7 @@ def test_no_port_is_opened(tmp_path):
     assert (tmp_path / "sockets").read_text() == "[]"
 
 
+@pytest.mark.slow
 def test_workers_that_always_die_stop_the_job():
     with pytest.raises(UserError, match="keep dying"), open_pipeline(workers=2) as pipeline:
         _ = pipeline | beam.Create([3] * 20) | parallel_map(die_on_three, if_killed=lambda number: number)
@@ -124,6 +125,7 @@ def stall_on_three(number):
         return sum(range(10**15)) if number == 3 else number  # a loop in C, which no handler of Python's could end
 
 
+@pytest.mark.slow
 def test_a_task_that_hangs_costs_only_itself(tmp_path):
     with open_pipeline(workers=2) as pipeline:
         results = pipeline | beam.Create(range(5)) | parallel_map(stall_on_three, if_killed=lambda number: -number)
