@@ -18,6 +18,7 @@ _CONFUSABLE_GROUPS = (
     {"ind", "msa"},
     {"nor", "nno"},
     {"hin", "urd"},
+    {"asm", "ben"},
     {"zho", "yue", "wuu"},
 )
 

@@ -28,6 +28,9 @@ _GOLDEN_RATIO_STEP = 0.618  # steps of this fraction spread any number of clips 
 _MAX_OVERRULED_TAG_PROBABILITY = 0.02
 _MIN_OVERRULING_PROBABILITY = 0.5
 
+# Whisper takes a language that it lacks for a neighbour, so both models must be this sure to overrule such a tag.
+_MIN_PROBABILITY_AGAINST_UNKNOWN = 0.9
+
 # A track without a tag.
 _DECISIVE_TEXT_PROBABILITY = 0.8
 _TRACK_SMOOTHING = 0.02
@@ -74,6 +77,17 @@ def track_text_language(tag: str, text_lid: dict[str, float]) -> str:
     return tag
 
 
+def _may_overrule(language: str, other: str, text_lid: dict[str, float], audio_lid: dict[str, float]) -> bool:
+    """Return whether language ID can tell `other` from `language` here.
+
+    If Whisper lacks `language`, it can only where neither model has any doubt: English that is tagged as Afar, say.
+    """
+    if not confusable_languages(language).isdisjoint(audio_lid):
+        return True
+    probability = min(language_probability(text_lid, other), language_probability(audio_lid, other))
+    return probability >= _MIN_PROBABILITY_AGAINST_UNKNOWN
+
+
 def track_language(tag: str, text_lid: dict[str, float], audio_lid: dict[str, float]) -> str:
     """Return the language of a track that is taken for a transcript: its tag, unless both models agree on another."""
     if tag == UNDETERMINED:
@@ -81,7 +95,8 @@ def track_language(tag: str, text_lid: dict[str, float], audio_lid: dict[str, fl
     text_language, audio_language = most_probable_language(text_lid), most_probable_language(audio_lid)
     if {text_language, audio_language} & confusable_languages(tag):
         return tag
-    return text_language if audio_language in confusable_languages(text_language) else tag
+    models_agree = audio_language in confusable_languages(text_language)
+    return text_language if models_agree and _may_overrule(tag, text_language, text_lid, audio_lid) else tag
 
 
 def _untagged_track_language(text_lid: dict[str, float], audio_lid: dict[str, float]) -> str:
@@ -101,6 +116,8 @@ def line_language(line: Line, text_lid: dict[str, float], audio_lid: dict[str, f
     """Return the language of one line: its track's, unless its own text and audio agree on another."""
     other_language = most_probable_language(text_lid)
     if other_language in confusable_languages(line.language) or not is_long_enough_for_lid(line.text):
+        return line.language
+    if not _may_overrule(line.language, other_language, text_lid, audio_lid):
         return line.language
     text_odds = _odds(text_lid, other_language, against=line.language)
     audio_odds = _odds(audio_lid, other_language, against=line.language)
