@@ -45,13 +45,13 @@ def run_suite(folder: Path, suite: str, seed: int, systems: list[str], limit: in
     if suite == "hard":
         maker = [sys.executable, str(Path(__file__).with_name("hard_trial.py"))]
     else:
-        maker = [*script("make.py"), "--suite", suite]
+        maker = script(f"{suite}.py") if suite in ("dialogue", "world") else [*script("make.py"), "--suite", suite]
         if limit:
-            maker.append(f"--limit={limit}")
+            maker.append(f"--clips={limit}" if suite == "world" else f"--limit={limit}")
     subprocess.run([*maker, folder, "--seed", str(seed)], check=True)
     seconds = sum(video["duration"] for video in json.loads((folder / "truth.json").read_bytes()).values())
     for name in systems:
-        raw, out = folder / "raw", folder / name
+        raw, out = folder / "raw", folder / Path(name).stem
         if name == "baseline":
             command = [*script("baseline.py"), raw, out]
         else:
@@ -77,7 +77,9 @@ if __name__ == "__main__":
     parser.add_argument("--seed", type=int, required=True)
     parser.add_argument("--suites", nargs="+", default=["en", "other", "identity", "hard"])
     parser.add_argument("--run", nargs="+", default=["default"], help="recipes, precisions and `baseline`, in turn")
-    parser.add_argument("--limit", type=int, help="only so many recordings of a shared suite")
+    parser.add_argument(
+        "--limit", type=int, help="only so many recordings of a shared suite; in `world`, clips of each"
+    )
     arguments = parser.parse_args()
     print(hardware())
     for suite in arguments.suites:

@@ -18,6 +18,8 @@ from owsmith.schemas.errors import UserError
 from owsmith.schemas.training import CHECKPOINTS_FOLDER, MODEL_FOLDER, RUN_FILE
 
 ESPNET_INDEX = "meta.yaml"
+# The models that ship with the package, by the name that a recipe gives them.
+_BUNDLED_MODELS = {"owsmith:universal": Path(__file__).parent / "scoring" / "universal"}
 _MODEL_FILE_PATTERNS = [
     "*.json",
     "*.safetensors",
@@ -123,10 +125,10 @@ def _fetch_from_hub(name: str, progress: bool, one_of: Sequence[str]) -> Path:
 def fetch(name: str, progress: bool = False, one_of: Sequence[str] = ()) -> Path:
     """Return the local path of a model, and download the model on first use.
 
-    `name` is a model's folder, a training run's folder, an ESPnet `.pth` file or a hub name. `one_of` lists
-    alternative names of one more file to download: the first that the repository has is taken.
+    `name` is a model's folder, a training run's folder, an ESPnet `.pth` file, a bundled model or a hub name.
+    `one_of` lists alternative names of one more file to download: the first that the repository has is taken.
     """
-    path = Path(name)
+    path = _BUNDLED_MODELS.get(name, Path(name))
     if (path / RUN_FILE).is_file():
         path = _model_of_run(path)
     is_local = path.is_dir() or (path.suffix == ".pth" and path.is_file())
@@ -150,7 +152,7 @@ def version(name: str) -> str:
     if re.search(r"@[0-9a-f]{40}$", name):
         return name
     path = fetch(name)
-    if not Path(name).exists():
+    if name not in _BUNDLED_MODELS and not Path(name).exists():
         return f"{name.partition('@')[0]}@{path.name}"
     if is_espnet(path):
         files = list(espnet_files(path))

@@ -14,9 +14,10 @@ from owsmith.schemas.recording import Span
 from owsmith.schemas.units import Seconds
 
 # Part of every cache key. Raise it when stored records would be misread, or measuring gives other results.
-EVIDENCE_VERSION = 6
+EVIDENCE_VERSION = 7
 MAX_HYPOTHESIS_SECONDS: Seconds = 15.0  # the CTC hypothesis is kept for this much of each stretch of uncaptioned speech
 MIN_TRUSTED_FRACTION = 0.25  # if a smaller fraction of a track's lines pass, those may have passed by chance
+MAX_COST_PER_LETTER = 3.0  # in nats: a line with a higher `PathCost.per_letter` is unrelated to its audio
 
 _NEAR_EXACT_LOCAL_EDITS = 1
 _NEAR_EXACT_CHAR_ERROR = 0.15
@@ -38,6 +39,13 @@ class LanguagePosterior(NamedTuple):
     label_probability: float  # the probability of the language that the line is labelled with
 
 
+class PathCost(NamedTuple):
+    """How much less probable a line's forced path is than the CTC model's best path, in nats. 0 is best."""
+
+    per_letter: float  # over the whole line; it is high if the text is unrelated to the audio
+    worst: float  # the sum over the worst 0.4 s; it is high at a wrong, missing or added word
+
+
 @dataclass(frozen=True)
 class LineAlignment:
     """Where a line is spoken, and how well the CTC model's greedy hypothesis agrees with its text."""
@@ -53,6 +61,7 @@ class LineAlignment:
     clean_start: bool = True  # whether audio can be cut at that edge without cutting a word
     clean_end: bool = True
     ctc_score: float | None = None  # CTC segmentation's confidence; 0 is best
+    path_cost: PathCost | None = None  # only from the universal aligner, whose lines are judged by it
 
     @property
     def is_near_exact(self) -> bool:

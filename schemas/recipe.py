@@ -50,6 +50,7 @@ class FilterSettings(SettingsModel):
     char_error_margin: float = Field(ge=0)
     min_witness_gain: float
     max_witness_dispute: float = Field(ge=0)
+    max_path_cost: float = Field(ge=0)
     min_score: UnitInterval
     score_quantile: UnitInterval
 

@@ -1,5 +1,6 @@
 """Define Whisper (Radford et al., 2022): two convolutions, then a Transformer encoder and decoder."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
@@ -46,14 +47,20 @@ class WhisperEncoder(nn.Module):
         self.layers = nn.ModuleList(EncoderLayer(config.layer_config) for _ in range(config.encoder_layers))
         self.norm = config.layer_config.norm()
 
-    def forward(self, features: Tensor) -> Tensor:
-        """Encode up to 30 s of features. Nothing is padded here, so shorter input is cheaper."""
+    def layer_outputs(self, features: Tensor) -> Iterator[Tensor]:
+        """Yield the output of each Transformer layer in turn."""
         x = functional.gelu(self.conv1(features.to(self.norm.weight.dtype)))
         x = functional.gelu(self.conv2(x)).transpose(1, 2).contiguous()
         x = x + self.positions[: x.shape[1]].to(self.norm.weight.dtype)
         for layer in self.layers:
             x = layer(x)
-        return self.norm(x)
+            yield x
+
+    def forward(self, features: Tensor) -> Tensor:
+        """Encode up to 30 s of features. Nothing is padded here, so shorter input is cheaper."""
+        for output in self.layer_outputs(features):
+            last_output = output
+        return self.norm(last_output)
 
 
 class WhisperDecoder(Decoder):

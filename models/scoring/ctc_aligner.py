@@ -1,4 +1,4 @@
-"""Load the acoustic model for forced alignment: a CTC model of transformers, or OWSM-CTC."""
+"""Load the acoustic model for forced alignment: the universal aligner, a CTC model of transformers, or OWSM-CTC."""
 
 import copy
 import pickle
@@ -9,11 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from owsmith.models.checkpoints.ctc_head import is_ctc_head
 from owsmith.models.checkpoints.layouts import is_hugging_face
 from owsmith.models.cpu.wav2vec2 import quantise_wav2vec2
 from owsmith.models.hub import fetch
 from owsmith.models.precision import Compute
 from owsmith.models.scoring.mms_adapters import adapter_for, read_adapter, with_adapter
+from owsmith.models.scoring.universal_aligner import UniversalCtc
 from owsmith.models.scoring.word_piece_aligner import (
     WORD_START,
     HuggingFaceWordPieceCtc,
@@ -148,12 +150,16 @@ class HuggingFaceCtc:
         return self._logits(audio)[: len(audio) // self.frame_samples].float().log_softmax(-1).cpu().numpy()
 
 
-CtcModel = HuggingFaceCtc | WordPieceCtc
+LetterCtc = HuggingFaceCtc | UniversalCtc
+CtcModel = LetterCtc | WordPieceCtc
 
 
 def load_aligner(name: str, compute: Compute) -> CtcModel:
     """Load a CTC model from a folder or the Hugging Face Hub, in the wrapper that suits its vocabulary."""
-    if not is_hugging_face(fetch(name)):
+    folder = fetch(name)
+    if is_ctc_head(folder):
+        return UniversalCtc(folder, compute)
+    if not is_hugging_face(folder):
         return OwsmWordPieceCtc(name, compute)
     model = HuggingFaceCtc(name, compute)
     if any(token.startswith(WORD_START) and token != WORD_START for token in model.tokens):

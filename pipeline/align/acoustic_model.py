@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from owsmith.io.audio import Audio
-from owsmith.models.scoring.ctc_aligner import CtcModel, HuggingFaceCtc
+from owsmith.models.scoring.ctc_aligner import CtcModel, LetterCtc
 from owsmith.models.scoring.word_piece_aligner import WordPieceCtc
 from owsmith.models.vad.speech_regions import SILENCE_THRESHOLD, VAD_FRAME_SECONDS, VadResult, true_runs
 from owsmith.pipeline.align.emissions import TOP_K, Emissions
@@ -43,7 +43,7 @@ def _chunks(vad: VadResult, duration: Seconds, frame_rate: float, num_frames: in
     return chunks
 
 
-def chunk_log_probabilities(audio: Audio, model: HuggingFaceCtc, first: int, last: int, context: Seconds) -> np.ndarray:
+def chunk_log_probabilities(audio: Audio, model: LetterCtc, first: int, last: int, context: Seconds) -> np.ndarray:
     """Return the log-probabilities of frames `first` to `last` (exclusive), given `context` seconds on each side."""
     hop = model.frame_samples
     context_frames = round(context * SAMPLE_RATE / hop)

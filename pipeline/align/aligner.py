@@ -1,19 +1,22 @@
 """Align a caption track's lines to a recording, and compare each line with the CTC model's greedy hypothesis."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from rapidfuzz.distance import Levenshtein
 
 from owsmith.models.scoring.ctc_aligner import CtcModel
+from owsmith.models.scoring.universal_aligner import UniversalCtc
 from owsmith.models.vad.speech_regions import PAUSE_THRESHOLD, VadResult
-from owsmith.pipeline.align.alphabet import Alphabet
+from owsmith.pipeline.align.alphabet import Alphabet, RomanisedAlphabet
 from owsmith.pipeline.align.band import find_band
 from owsmith.pipeline.align.boundaries import LineBoundaries, find_boundaries
 from owsmith.pipeline.align.cue_offsets import estimate_cue_offsets
 from owsmith.pipeline.align.emissions import Emissions, GreedyHypothesis, confident_frames
 from owsmith.pipeline.align.lattice import Costs, LetterFrames, align_lines
+from owsmith.pipeline.align.path_cost import path_cost
 from owsmith.pipeline.align.spoken_line import SpokenLine, choose_reading
 from owsmith.pipeline.text.split_lines import CaptionLine
 from owsmith.schemas.evidence import MAX_HYPOTHESIS_SECONDS, Line, LineAlignment, Word
@@ -24,6 +27,8 @@ CONFIDENT_COSTS = Costs(max_letter=8, max_blank=8, max_gap=3, skip=1.5, silence=
 # In a language that it was not trained on, or in bad audio, the model gets most letters wrong. There its emissions
 # count for less and the cue times for more.
 UNCERTAIN_COSTS = Costs(max_letter=5, max_blank=2.3, max_gap=2, skip=4, silence=0.4, off_time=4)
+# The universal aligner finds some of a line's letters cheaply in any speech, so a line pays more to reach for them.
+_UNIVERSAL_COSTS = CONFIDENT_COSTS._replace(silence=0.15, off_time=2)
 
 _CUE_TOLERANCE_SECONDS = 0.5  # a line may lie this far outside its cue at no cost
 _MAX_CER_FOR_OFFSETS = 0.5  # where the model is confident, a line that matches worse says nothing of the cue offset
@@ -40,6 +45,11 @@ class TrackAlignment(NamedTuple):
     uncaptioned_hypotheses: Sequence[str] = ()  # the greedy hypothesis at the start of each span of `uncaptioned`
 
 
+def alphabet_of(model: CtcModel) -> Alphabet:
+    """Return the alphabet that spells text as the model was trained to write it."""
+    return RomanisedAlphabet(model.symbols) if isinstance(model, UniversalCtc) else Alphabet(model.symbols)
+
+
 class _Aligner:
     """One recording's emissions and what is derived from them, which both alignment passes share."""
 
@@ -50,10 +60,13 @@ class _Aligner:
         self._num_frames = len(emissions.columns)
         self._frame_seconds = model.frame_samples / SAMPLE_RATE
         self.duration = self._num_frames * self._frame_seconds
-        self.alphabet = Alphabet(model.symbols)
+        self.alphabet = alphabet_of(model)
         self._greedy = GreedyHypothesis.from_emissions(emissions, model.blank, self.alphabet.letter_of_column)
         self._non_speech = vad.max_probability_near(np.arange(self._num_frames) * self._frame_seconds) < PAUSE_THRESHOLD
-        if language_supported:
+        self._is_universal = isinstance(model, UniversalCtc)
+        if self._is_universal:  # it is seldom sure of the spelling, but it puts letters wherever there is speech
+            self._confident = np.ones(self._num_frames, bool)
+        elif language_supported:
             self._confident = confident_frames(emissions, self._greedy)
         else:
             self._confident = np.zeros(self._num_frames, bool)
@@ -108,7 +121,7 @@ class _Aligner:
             self._emissions,
             self.alphabet.letter_of_column,
             letter_ids,
-            costs=(UNCERTAIN_COSTS, CONFIDENT_COSTS),
+            costs=(UNCERTAIN_COSTS, _UNIVERSAL_COSTS if self._is_universal else CONFIDENT_COSTS),
             band=band,
             expected_frames=np.where(np.isfinite(expected_frames), expected_frames, (0, self._num_frames)),
             non_speech=self._non_speech,
@@ -164,7 +177,7 @@ class _Aligner:
         hypothesis = self.hypothesis_letters(span)
         edit_positions = [edit.src_pos for edit in Levenshtein.editops(line.letters, hypothesis)]
         edits_per_window = np.convolve(np.bincount(edit_positions, minlength=1), np.ones(_EDIT_WINDOW_LETTERS))
-        return LineAlignment(
+        alignment = LineAlignment(
             span=span,
             words=self._timed_words(line, letters),
             hypothesis=self.hypothesis_text(span),
@@ -176,6 +189,11 @@ class _Aligner:
             clean_start=boundaries.clean_start,
             clean_end=boundaries.clean_end,
         )
+        if not self._is_universal:
+            return alignment
+        letter_ids, frames = self.alphabet.encode(line.letters), range(*self._frame_range(span))
+        cost = path_cost(self._emissions, self.alphabet.letter_of_column, letter_ids, letters, frames)
+        return replace(alignment, in_vocabulary=False, path_cost=cost)
 
 
 def _to_milliseconds(span: Span) -> Span:

@@ -24,9 +24,8 @@ class SpokenLine:
         """Spell every reading of every word. A label that is too long for any window gets no words."""
         words = spoken_form(label, language) if len(label) <= MAX_LINE_CHARS else ()
         spellings = []
-        for word in words:
-            distinct = tuple(dict.fromkeys(alphabet.spell(reading) for reading in word.readings))
-            spellings.append(distinct or ("",))
+        for readings in alphabet.spell_readings(words, label, language):
+            spellings.append(tuple(dict.fromkeys(readings)) or ("",))
         return cls(label, tuple(word.text for word in words), tuple(spellings))
 
     @property

@@ -11,6 +11,7 @@ from owsmith.language.codes import UNDETERMINED, confusable_languages
 from owsmith.language.words import split_words
 from owsmith.models.scoring.text_lid import is_long_enough_for_lid
 from owsmith.pipeline.evidence import load_evidence
+from owsmith.pipeline.filter.path_rules import PathRules
 from owsmith.pipeline.text.split_lines import MAX_LINE_CHARS
 from owsmith.schemas.evidence import (
     MIN_TRUSTED_FRACTION,
@@ -19,6 +20,7 @@ from owsmith.schemas.evidence import (
     Line,
     LineAlignment,
     LineScores,
+    PathCost,
     Track,
     TrackKind,
 )
@@ -69,12 +71,14 @@ class _Rules:
     """The rules for one track's aligned lines. Their limits loosen in hard audio, or only studio speech would pass."""
 
     settings: FilterSettings
+    language: str
     median_char_error: float
     hypothesis_length_ratio: float  # hypothesis letters for each written one; romanising may lose the vowels
     is_foreign: bool  # the speech is plainly in another language than the track
     is_whisper_uninformative: bool
     is_subtitled: bool
     reads_as_english: bool  # though it is not; Whisper translates into English, and takes that for a transcript
+    path_rules: PathRules
 
     @classmethod
     def of(cls, track: Track, settings: FilterSettings) -> _Rules:
@@ -87,12 +91,14 @@ class _Rules:
         sounds_foreign = track.language_heard not in {*confusable_languages(track.language), UNDETERMINED}
         return cls(
             settings,
+            track.language,
             median_char_error=median(char_errors or [0.0]),
             hypothesis_length_ratio=max(median(length_ratios or [1.0]), 1.0),
             is_foreign=sounds_foreign and len(agreeing) >= _FOREIGN_LINE_FRACTION * len(audio_lids),
             is_whisper_uninformative=median(gains or [0.0]) < _UNINFORMATIVE_GAIN,
             is_subtitled=bool(track.subtitle_language),
             reads_as_english=track.language_read == "eng" and track.language != "eng",
+            path_rules=PathRules.of(track.lines),
         )
 
     @property
@@ -135,6 +141,16 @@ class _Rules:
         gain = line.whisper_scores.gain if line.whisper_scores and not self.is_whisper_uninformative else math.inf
         return Reason.MISMATCH if strict or gain < self.settings.min_witness_gain else None
 
+    def _reason_by_path(self, line: Line, cost: PathCost, scores: LineScores | None, strict: bool) -> Reason | None:
+        if not self.path_rules.passes(cost, scores, self.settings, strict):
+            return Reason.MISMATCH
+        if line.language != self.language:  # the path cannot tell if language ID was right to switch, but Whisper can
+            is_confirmed = line.whisper_scores and line.whisper_scores.dispute <= self.settings.max_witness_dispute
+            return None if is_confirmed else Reason.WRONG_LANGUAGE
+        # The text matches the speech, so only language ID that knows the line's language may doubt it.
+        is_unheard = scores and line.audio_lid and line.audio_lid.label_probability < 0.5
+        return Reason.WRONG_LANGUAGE if is_unheard and _is_written_in_other_language(line) else None
+
     def reason(self, line: Line, alignment: LineAlignment, strict: bool) -> Reason | None:
         """Return why an aligned line is dropped, or None. `strict` is for a track whose lines are mostly wrong."""
         if self.is_subtitled:
@@ -143,6 +159,8 @@ class _Rules:
             agree = all(lid and lid.language == line.language for lid in (line.text_lid, line.audio_lid))
             return None if agree else Reason.WRONG_LANGUAGE
         scores = None if self.is_whisper_uninformative else line.whisper_scores
+        if alignment.path_cost:
+            return self._reason_by_path(line, alignment.path_cost, scores, strict)
         if scores and scores.competing_margin > _MARGIN_PER_DISPUTE * self.settings.max_witness_dispute:
             return Reason.MISMATCH
         if alignment.is_near_exact and alignment.char_error <= self.max_char_error and not strict:
@@ -241,7 +259,8 @@ class _TrackJudge:
         return [cause if reason == Reason.MISMATCH else reason for reason in self._apply(rules, strict=True)]
 
     def _score_reason(self, line: Line, score: float, settings: FilterSettings) -> Reason | None:
-        if 1 - score > self._max_pseudo_label_error and line.alignment and line.alignment.in_vocabulary:
+        alignment = line.alignment
+        if alignment and (alignment.in_vocabulary or alignment.path_cost) and 1 - score > self._max_pseudo_label_error:
             return Reason.MISMATCH
         return Reason.LOW_SCORE if score < settings.min_score else None
 

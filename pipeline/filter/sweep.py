@@ -33,6 +33,7 @@ def _loosened(settings: FilterSettings, factor: float) -> FilterSettings:
         "char_error_margin": factor * settings.char_error_margin,
         "min_witness_gain": settings.min_witness_gain / factor,
         "max_witness_dispute": factor * settings.max_witness_dispute,
+        "max_path_cost": factor * settings.max_path_cost,
     }
     return settings.model_copy(update=limits)
 

@@ -10,6 +10,7 @@ import torch
 
 from owsmith.models.precision import Compute, choose_compute
 from owsmith.models.scoring.ctc_aligner import CtcModel, HuggingFaceCtc, load_aligner
+from owsmith.models.scoring.universal_aligner import UniversalCtc
 from owsmith.models.scoring.whisper_scorer import WhisperScorer
 from owsmith.models.vad.silero import SileroVad
 from owsmith.schemas.errors import UserError
@@ -18,7 +19,7 @@ from owsmith.schemas.recipe import MeasureSettings
 _load_lock = threading.Lock()
 
 
-def _configure_torch() -> None:
+def configure_torch() -> None:
     """Set torch's process-wide switches for inference on many clips of different lengths."""
     # Cores are shared out by recording and by chunk. More threads in one matmul would also change its last bits.
     torch.set_num_threads(1)
@@ -29,7 +30,7 @@ def _configure_torch() -> None:
 
 @cache
 def _load_cached(loader: Callable[..., Any], *arguments: Any) -> Any:
-    _configure_torch()
+    configure_torch()
     try:
         return loader(*arguments)
     except UserError:
@@ -75,9 +76,11 @@ class Models:
         return load_once(SileroVad)
 
     def aligner(self, language: str) -> CtcModel:
-        """Return the CTC model for a language, with that language's adapter if the model has adapters."""
+        """Return the CTC model for a language, with that language's adapter or embedding if the model has one."""
         name = self.settings.aligners.get(language, self.settings.aligner)
         model = self._load(load_aligner, name)
+        if isinstance(model, UniversalCtc):
+            return model.for_language(language)
         if not (isinstance(model, HuggingFaceCtc) and model.adapters):
             return model
         if language in self.settings.aligners and not model.supports_language(language):

@@ -9,7 +9,7 @@ import numpy as np
 from owsmith.io.audio import Audio
 from owsmith.language.codes import UNDETERMINED
 from owsmith.language.words import join_texts, split_words
-from owsmith.models.scoring.ctc_aligner import CtcModel, HuggingFaceCtc
+from owsmith.models.scoring.ctc_aligner import CtcModel, LetterCtc
 from owsmith.models.scoring.text_lid import text_language_probabilities
 from owsmith.models.scoring.word_piece_aligner import WordPieceCtc
 from owsmith.pipeline.align.acoustic_model import chunk_log_probabilities
@@ -42,7 +42,7 @@ class _SegmentationInput(NamedTuple):
     frame_samples: int
 
 
-def _character_input(texts: list[str], audio: Audio, model: HuggingFaceCtc) -> _SegmentationInput:
+def _character_input(texts: list[str], audio: Audio, model: LetterCtc) -> _SegmentationInput:
     """Tokenize the lines, and compute the emissions, for a CTC model that writes characters."""
     alphabet = Alphabet(model.symbols)
     columns = {symbol: column for column, symbol in enumerate(model.symbols) if symbol}

@@ -22,7 +22,7 @@ from owsmith.pipeline.measure.models import Models
 from owsmith.pipeline.measure.tracks import CaptionTrack, uploaded_translations
 from owsmith.pipeline.runtime.spare_cores import map_on_spare_cores
 from owsmith.pipeline.text.split_lines import CaptionLine
-from owsmith.schemas.evidence import Line, LineAlignment, Word
+from owsmith.schemas.evidence import MAX_COST_PER_LETTER, Line, LineAlignment, Word
 from owsmith.schemas.recording import Cue, Span
 from owsmith.schemas.spans import round_span
 from owsmith.schemas.units import WINDOW_SECONDS, Seconds
@@ -66,6 +66,12 @@ def cues_are_in_sync(cues: Sequence[Cue], vad: VadResult) -> bool:
     return bool(best_in_sync >= max(_MIN_CUE_VAD_CORRELATION, correlation.max()))
 
 
+def _matches_audio(alignment: LineAlignment, max_char_error: float) -> bool:
+    if alignment.path_cost:
+        return alignment.path_cost.per_letter <= MAX_COST_PER_LETTER
+    return alignment.char_error <= max_char_error
+
+
 def _is_no_transcript(track: CaptionTrack, lines: list[Line], audio_lid: dict[str, float], models: Models) -> bool:
     """Return whether a track is written in another language than is spoken, and few of its lines match the audio."""
     spoken_language, text_language = most_probable_language(audio_lid), track.text_language
@@ -82,7 +88,7 @@ def _is_no_transcript(track: CaptionTrack, lines: list[Line], audio_lid: dict[st
         max_char_error = _MAX_CHAR_ERROR_KNOWN_LANGUAGE
     else:
         max_char_error = _MAX_CHAR_ERROR_UNKNOWN_LANGUAGE
-    matching = [line for line in lines if line.alignment and line.alignment.char_error <= max_char_error]
+    matching = [line for line in lines if line.alignment and _matches_audio(line.alignment, max_char_error)]
     return len(matching) < _MIN_TRANSCRIPT_LINE_FRACTION * len(lines)
 
 

@@ -1,0 +1,33 @@
+"""Score a line by how far its forced path lies from the CTC model's best path.
+
+Unlike the character error rate, this forgives a letter that the model ranked a close second. So it can judge a line
+with a model that gets a third of the letters wrong, as the universal aligner does in a language that is new to it.
+"""
+
+import numpy as np
+
+from owsmith.pipeline.align.alphabet import BLANK_ID
+from owsmith.pipeline.align.emissions import Emissions
+from owsmith.pipeline.align.lattice import LetterFrames
+from owsmith.schemas.evidence import PathCost
+
+_MAX_FRAME_COST = 12.0
+_WINDOW_FRAMES = 20  # 0.4 s, about one word
+
+
+def path_cost(
+    emissions: Emissions, letter_of_column: np.ndarray, letter_ids: np.ndarray, letters: LetterFrames, frames: range
+) -> PathCost:
+    """Return the cost of an aligned line over `frames`, which hold its letters and any pause around them.
+
+    A frame costs the log-probability of its best symbol, less that of the path's symbol.
+    """
+    first, last = min(frames.start, letters.starts[0]), max(frames.stop, letters.ends[-1])
+    columns, column_costs = emissions.columns[first:last], emissions.costs[first:last]
+    path = np.full(len(columns), BLANK_ID)
+    for letter_id, start, end in zip(letter_ids, letters.starts, letters.ends, strict=True):
+        path[start - first : end - first] = letter_id
+    is_on_path = letter_of_column[columns] == path[:, None]
+    costs = np.where(is_on_path, column_costs, np.inf).min(axis=1).clip(max=_MAX_FRAME_COST)
+    worst = np.convolve(costs, np.ones(_WINDOW_FRAMES)).max()
+    return PathCost(round(float(costs.sum()) / len(letter_ids), 3), round(float(worst), 3))
