@@ -184,7 +184,7 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path, help="the folder that holds teach/, world/ and speech/")
     parser.add_argument("--out", type=Path, required=True, help="the folder for the head")
     parser.add_argument("--without-world", type=Path, help="a folder for a second head, which never hears world/")
-    parser.add_argument("--copies", type=int, default=4, help="of the data; all but the first are augmented")
+    parser.add_argument("--copies", type=int, default=3, help="of the data; all but the first are augmented")
     parser.add_argument("--epochs", type=int, default=3, help="passes over all the copies")
     parser.add_argument("--width", type=int, default=256)
     parser.add_argument("--seed", type=int, default=0)
