@@ -107,8 +107,9 @@ def test_a_release_is_found_by_its_name_and_cannot_transcribe(tmp_path, monkeypa
 @given(st.integers(0, 1000), st.integers(2, 6))
 def test_k_means_finds_planted_clusters_the_commonest_first(seed, count):
     torch.manual_seed(seed)
-    true = torch.cat([torch.full((50 * (count - unit),), unit) for unit in range(count)])
-    frames = 100 * torch.eye(8)[true] + torch.randn(len(true), 8)
+    true = torch.cat([torch.full((200 - 10 * unit,), unit) for unit in range(count)])
+    # k-means++ draws two centroids from one cluster with a chance that grows with its spread, so these are tight.
+    frames = 100 * torch.eye(8)[true] + 0.01 * torch.randn(len(true), 8)
     assert torch.equal(nearest_centroids(frames, k_means(frames, count, seed)), true)
 
 
