@@ -20,6 +20,9 @@ from typing import Any
 import regex
 from anyascii import anyascii
 
+from owsmith.language.codes import UNDETERMINED
+from owsmith.language.words import is_letter
+
 _LATIN_LETTERS_BY_SOUND = {
     "sh": "šśşșŝ",
     "ch": "čćĉċ",
@@ -76,7 +79,7 @@ def _japanese_pieces(run: str) -> Iterator[_Piece]:
         reading = morpheme.reading_form() or morpheme.surface()
         if morpheme.part_of_speech()[0] == _JAPANESE_PARTICLE:
             reading = _PARTICLE_READINGS.get(morpheme.surface(), reading)
-        yield morpheme.begin(), morpheme.end(), romanise(reading.translate(_DROP_LENGTH_MARKS), "und")
+        yield morpheme.begin(), morpheme.end(), romanise(reading.translate(_DROP_LENGTH_MARKS), UNDETERMINED)
 
 
 def _pieces(text: str, language: str) -> Iterator[_Piece]:
@@ -92,7 +95,7 @@ def _plain_letters(text: str) -> str:
 
 
 def _lone_character(char: str) -> str:
-    if unicodedata.category(char)[0] not in "LM":
+    if not is_letter(char):
         return ""
     return _LATIN_SOUNDS.get(char.lower()) or _plain_letters(char)
 

@@ -22,6 +22,11 @@ _CJK_LETTER_OR_PUNCTUATION = regex.compile(rf"[{CJK}\u3000-\u303F\uFF00-\uFF65]"
 _DROP_APOSTROPHES_AND_JOINERS = str.maketrans("", "", "'’\u200c\u200d")
 
 
+def is_letter(symbol: str) -> bool:
+    """Return whether a string is one letter or one combining mark."""
+    return len(symbol) == 1 and unicodedata.category(symbol)[0] in "LM"
+
+
 def fold_word(word: str) -> str:
     """Return the form in which words are compared: case-folded, without apostrophes or zero-width joiners."""
     return word.casefold().translate(_DROP_APOSTROPHES_AND_JOINERS)

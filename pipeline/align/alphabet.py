@@ -7,22 +7,18 @@ import numpy as np
 from anyascii import anyascii
 
 from owsmith.language.romanise import romanise, romanise_characters, without_doubles
-from owsmith.language.words import has_unspaced, is_unspaced
+from owsmith.language.words import has_unspaced, is_letter, is_unspaced
 from owsmith.pipeline.text.spoken_form import SpokenWord
 
 # The id of the CTC blank. Spaces and punctuation share it, so how compounds and hyphens are written costs nothing.
 BLANK_ID = 0
 
 
-def _is_letter(symbol: str) -> bool:
-    return len(symbol) == 1 and unicodedata.category(symbol)[0] in "LM"  # a letter or a combining mark
-
-
 class Alphabet:
     """The letters that a CTC model can emit, with ids from 1. `symbols` has the text of each output column."""
 
     def __init__(self, symbols: list[str]) -> None:
-        self._letters = ["", *sorted({symbol for symbol in symbols if _is_letter(symbol)})]
+        self._letters = ["", *sorted({symbol for symbol in symbols if is_letter(symbol)})]
         self._ids = {letter: letter_id for letter_id, letter in enumerate(self._letters)}
         # The letter id of each output column.
         self.letter_of_column = np.array([self._ids.get(symbol, BLANK_ID) for symbol in symbols], np.int32)
@@ -33,7 +29,7 @@ class Alphabet:
         for char in text.lower():
             if char in self._ids:
                 letters.append(char)
-            elif _is_letter(char):
+            elif is_letter(char):
                 letters += [letter for letter in anyascii(char).lower() if letter in self._ids]
         return "".join(letters)
 
