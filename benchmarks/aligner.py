@@ -55,7 +55,7 @@ def word_start_errors(textgrid: Path, models: Models) -> list[float]:
     with decode(str(textgrid.with_suffix(".opus"))) as audio:
         vad = VadResult.from_audio(audio, models.vad_model())
         emissions = compute_emissions(audio, vad, model, "eng")
-    (line,) = align_track_lines([CaptionLine(text, text, text, None)], "eng", emissions, vad, model, True).lines
+    (line,) = align_track_lines([CaptionLine(text, text, text, None)], "eng", emissions, vad, model).lines
     return [word.start - start for word, (start, _) in zip(line.alignment.words, intervals, strict=True)]
 
 

@@ -15,11 +15,12 @@ from huggingface_hub.utils import disable_progress_bars
 
 from owsmith.models.checksums import checksum
 from owsmith.schemas.errors import UserError
+from owsmith.schemas.recipe import UNIVERSAL_ALIGNER
 from owsmith.schemas.training import CHECKPOINTS_FOLDER, MODEL_FOLDER, RUN_FILE
 
 ESPNET_INDEX = "meta.yaml"
 # The models that ship with the package, by the name that a recipe gives them.
-_BUNDLED_MODELS = {"owsmith:universal": Path(__file__).parent / "scoring" / "universal"}
+_BUNDLED_MODELS = {UNIVERSAL_ALIGNER: Path(__file__).parent / "scoring" / "universal"}
 _MODEL_FILE_PATTERNS = [
     "*.json",
     "*.safetensors",

@@ -13,6 +13,7 @@ from pydantic import Field
 from owsmith.schemas.settings import Language, License, SettingsModel, UnitInterval, validate_settings
 
 BUILT_IN_RECIPES = ("default", "owsm-v4", "owsm-v3.2", "whisper")
+UNIVERSAL_ALIGNER = "owsmith:universal"  # it takes the languages that no named aligner knows
 
 
 class InputSettings(SettingsModel):
@@ -37,7 +38,8 @@ class MeasureSettings(SettingsModel):
     @property
     def models(self) -> list[str]:
         """The names of the models that measuring uses."""
-        return [name for name in (self.aligner, *self.aligners.values(), self.witness, self.second_witness) if name]
+        names = self.aligner, *self.aligners.values(), UNIVERSAL_ALIGNER, self.witness, self.second_witness
+        return [name for name in names if name]
 
 
 class FilterSettings(SettingsModel):

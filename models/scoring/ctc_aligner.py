@@ -1,7 +1,9 @@
 """Load the acoustic model for forced alignment: the universal aligner, a CTC model of transformers, or OWSM-CTC."""
 
 import copy
+import json
 import pickle
+from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
@@ -152,6 +154,16 @@ class HuggingFaceCtc:
 
 LetterCtc = HuggingFaceCtc | UniversalCtc
 CtcModel = LetterCtc | WordPieceCtc
+
+
+@cache
+def lists_languages(name: str) -> bool:
+    """Tell, without loading it, whether a model knows its own languages: a universal head, OWSM-CTC and MMS do."""
+    folder = fetch(name)
+    if is_ctc_head(folder) or not is_hugging_face(folder):
+        return True
+    tokenizer_config = folder / "tokenizer_config.json"
+    return tokenizer_config.is_file() and bool(json.loads(tokenizer_config.read_bytes()).get("target_lang"))
 
 
 def load_aligner(name: str, compute: Compute) -> CtcModel:

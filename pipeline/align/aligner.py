@@ -24,8 +24,7 @@ from owsmith.schemas.recording import Span
 from owsmith.schemas.units import SAMPLE_RATE, WINDOW_SECONDS, Seconds
 
 CONFIDENT_COSTS = Costs(max_letter=8, max_blank=8, max_gap=3, skip=1.5, silence=0.02, off_time=1)
-# In a language that it was not trained on, or in bad audio, the model gets most letters wrong. There its emissions
-# count for less and the cue times for more.
+# In a stretch of bad audio the model gets most letters wrong. There its emissions count for less, and cue times more.
 UNCERTAIN_COSTS = Costs(max_letter=5, max_blank=2.3, max_gap=2, skip=4, silence=0.4, off_time=4)
 # The universal aligner finds some of a line's letters cheaply in any speech, so a line pays more to reach for them.
 _UNIVERSAL_COSTS = CONFIDENT_COSTS._replace(silence=0.15, off_time=2)
@@ -35,6 +34,7 @@ _MAX_CER_FOR_OFFSETS = 0.5  # where the model is confident, a line that matches 
 _EDIT_WINDOW_LETTERS = 10  # the window in which `max_local_edits` counts edits
 _NEARBY_SECONDS = 3.0  # how far around a line the hypothesis is searched for its optional words
 _SLOW_LETTERS_PER_SECOND = 8
+_MIN_CONFIDENT_FRACTION = 0.75
 
 
 class TrackAlignment(NamedTuple):
@@ -45,6 +45,13 @@ class TrackAlignment(NamedTuple):
     uncaptioned_hypotheses: Sequence[str] = ()  # the greedy hypothesis at the start of each span of `uncaptioned`
 
 
+def can_make_out(emissions: Emissions, model: CtcModel) -> bool:
+    """Tell whether a model is confident of its hypothesis in most of a recording's speech."""
+    greedy = GreedyHypothesis.from_emissions(emissions, model.blank, Alphabet(model.symbols).letter_of_column)
+    confident = confident_frames(emissions, greedy)[greedy.letter_frames]
+    return bool(confident.sum() > _MIN_CONFIDENT_FRACTION * len(confident))
+
+
 def alphabet_of(model: CtcModel) -> Alphabet:
     """Return the alphabet that spells text as the model was trained to write it."""
     return RomanisedAlphabet(model.symbols) if isinstance(model, UniversalCtc) else Alphabet(model.symbols)
@@ -53,7 +60,7 @@ def alphabet_of(model: CtcModel) -> Alphabet:
 class _Aligner:
     """One recording's emissions and what is derived from them, which both alignment passes share."""
 
-    def __init__(self, emissions: Emissions, vad: VadResult, model: CtcModel, language_supported: bool) -> None:
+    def __init__(self, emissions: Emissions, vad: VadResult, model: CtcModel) -> None:
         self._emissions = emissions
         self._vad = vad
         self._symbols = model.symbols
@@ -66,10 +73,8 @@ class _Aligner:
         self._is_universal = isinstance(model, UniversalCtc)
         if self._is_universal:  # it is seldom sure of the spelling, but it puts letters wherever there is speech
             self._confident = np.ones(self._num_frames, bool)
-        elif language_supported:
-            self._confident = confident_frames(emissions, self._greedy)
         else:
-            self._confident = np.zeros(self._num_frames, bool)
+            self._confident = confident_frames(emissions, self._greedy)
 
     def _frame_range(self, span: Span) -> tuple[int, int]:
         return round(span.start / self._frame_seconds), round(span.end / self._frame_seconds)
@@ -142,14 +147,7 @@ class _Aligner:
             error_rate = Levenshtein.normalized_distance(line.letters, self.hypothesis_letters(span))
             if error_rate <= _MAX_CER_FOR_OFFSETS or not self.is_confident(span):
                 aligned_times[index] = span
-        offsets = estimate_cue_offsets(cue_times, aligned_times)
-        if self.is_confident(Span(0.0, self.duration)):
-            return offsets
-        # An uncertain model needs the cue times as a prior everywhere, even where their offset is doubtful.
-        known = np.flatnonzero(np.isfinite(offsets))
-        if not len(known):
-            return np.zeros(len(offsets))
-        return np.interp(np.arange(len(offsets)), known, offsets[known])
+        return estimate_cue_offsets(cue_times, aligned_times)
 
     def boundaries(
         self, aligned: list[LetterFrames], cues: list[Span | None]
@@ -220,20 +218,14 @@ def _nearby_spans(lines: list[CaptionLine], letter_spans: list[Span | None], dur
 
 
 def align_track_lines(
-    lines: list[CaptionLine],
-    language: str,
-    emissions: Emissions,
-    vad: VadResult,
-    model: CtcModel,
-    language_supported: bool,
+    lines: list[CaptionLine], language: str, emissions: Emissions, vad: VadResult, model: CtcModel
 ) -> TrackAlignment:
     """Align a track's lines to a recording's emissions, in two passes.
 
     The first pass scores the audio alone. Its result gives the offset of the cue times, and settles how numbers are
     read and whether optional words are spoken. The second pass aligns that text with the corrected times as a prior.
-    `language_supported` says whether the model was trained on `language`.
     """
-    aligner = _Aligner(emissions, vad, model, language_supported)
+    aligner = _Aligner(emissions, vad, model)
     cue_times = np.array([line.cue or (np.nan, np.nan) for line in lines], float)
 
     spoken_lines = [SpokenLine.from_label(line.text, language, aligner.alphabet) for line in lines]

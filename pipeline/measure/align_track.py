@@ -3,9 +3,10 @@
 from dataclasses import replace
 from itertools import pairwise
 
+from owsmith.models.scoring.universal_aligner import UniversalCtc
 from owsmith.models.vad.speech_regions import PAUSE_THRESHOLD, VadResult
 from owsmith.pipeline.align.acoustic_model import compute_emissions
-from owsmith.pipeline.align.aligner import TrackAlignment, align_track_lines
+from owsmith.pipeline.align.aligner import TrackAlignment, align_track_lines, can_make_out
 from owsmith.pipeline.ingest.concatenated_audio import ConcatenatedAudio
 from owsmith.pipeline.measure.line_scores import LineScorer
 from owsmith.pipeline.measure.models import Models
@@ -72,17 +73,14 @@ def _split_at_longest_pause(
 
 
 def _split_to_salvage(
-    caption: CaptionLine, line: Line, vad: VadResult, uncaptioned: list[Span], aligner_knows_language: bool
+    caption: CaptionLine, line: Line, vad: VadResult, uncaptioned: list[Span]
 ) -> list[CaptionLine]:
     """Return the pieces to realign in place of a caption line, or the line itself if splitting would not help."""
     as_aligned = replace(caption, text=line.text)
     if _is_partly_wrong(line):
         return split_line(as_aligned, _PIECE_CHARS)
-    if aligner_knows_language:
-        halves = _split_at_longest_pause(as_aligned, line, vad, uncaptioned)
-        if len(halves) > 1:
-            return halves
-    return [caption]
+    halves = _split_at_longest_pause(as_aligned, line, vad, uncaptioned)
+    return halves if len(halves) > 1 else [caption]
 
 
 def align_track(
@@ -90,18 +88,20 @@ def align_track(
 ) -> tuple[list[CaptionLine], TrackAlignment]:
     """Return the caption lines after any splitting, and an alignment that has a scored `Line` for each of them."""
     ctc_model = models.aligner(language)
-    aligner_knows_language = models.aligner_supports(language)
     emissions = compute_emissions(decoded.audio, vad, ctc_model, language)
+    if not isinstance(ctc_model, UniversalCtc) and not can_make_out(emissions, ctc_model):
+        ctc_model = models.universal_aligner(language)
+        emissions = compute_emissions(decoded.audio, vad, ctc_model, language)
     scorer = LineScorer(decoded.audio, models)
 
     def align_and_score(caption_lines: list[CaptionLine]) -> TrackAlignment:
-        unscored = align_track_lines(caption_lines, language, emissions, vad, ctc_model, aligner_knows_language)
+        unscored = align_track_lines(caption_lines, language, emissions, vad, ctc_model)
         return unscored._replace(lines=scorer.score_lines(list(decoded.trim_to_parts(unscored.lines))))
 
     alignment = align_and_score(captions)
     pieces = []
     for caption, line in zip(captions, alignment.lines, strict=True):
-        pieces += _split_to_salvage(caption, line, vad, alignment.uncaptioned, aligner_knows_language)
+        pieces += _split_to_salvage(caption, line, vad, alignment.uncaptioned)
     if len(pieces) > len(captions):
         return pieces, align_and_score(pieces)
     return captions, alignment

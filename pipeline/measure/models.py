@@ -9,12 +9,12 @@ from typing import Any
 import torch
 
 from owsmith.models.precision import Compute, choose_compute
-from owsmith.models.scoring.ctc_aligner import CtcModel, HuggingFaceCtc, load_aligner
+from owsmith.models.scoring.ctc_aligner import CtcModel, HuggingFaceCtc, lists_languages, load_aligner
 from owsmith.models.scoring.universal_aligner import UniversalCtc
 from owsmith.models.scoring.whisper_scorer import WhisperScorer
 from owsmith.models.vad.silero import SileroVad
 from owsmith.schemas.errors import UserError
-from owsmith.schemas.recipe import MeasureSettings
+from owsmith.schemas.recipe import UNIVERSAL_ALIGNER, MeasureSettings
 
 _load_lock = threading.Lock()
 
@@ -75,30 +75,32 @@ class Models:
         """Return the VAD model."""
         return load_once(SileroVad)
 
+    def universal_aligner(self, language: str) -> UniversalCtc:
+        """Return the aligner that ships with the package, with the language's embedding if it has one."""
+        model = self._load(load_aligner, UNIVERSAL_ALIGNER)
+        assert isinstance(model, UniversalCtc)
+        return model.for_language(language)
+
     def aligner(self, language: str) -> CtcModel:
-        """Return the CTC model for a language, with that language's adapter or embedding if the model has one."""
+        """Return the CTC model for a language: a named one that was trained on it, or else the universal one.
+
+        One that `measure.aligners` names for the language is taken to know it. For `measure.aligner`, the model's own
+        list of languages decides, or `measure.aligner_languages` if it has no list.
+        """
+        is_named_for_it = language in self.settings.aligners
         name = self.settings.aligners.get(language, self.settings.aligner)
+        if not (is_named_for_it or language in self.settings.aligner_languages or lists_languages(name)):
+            return self.universal_aligner(language)
         model = self._load(load_aligner, name)
         if isinstance(model, UniversalCtc):
             return model.for_language(language)
-        if not (isinstance(model, HuggingFaceCtc) and model.adapters):
-            return model
-        if language in self.settings.aligners and not model.supports_language(language):
-            raise UserError(f"{name} has no adapter for {language}: name another model in measure.aligners.")
-        return load_once(_load_adapter, name, model, language)
-
-    def aligner_supports(self, language: str) -> bool:
-        """Return whether the language's CTC model was trained on it.
-
-        One that `measure.aligners` names for the language is taken to be. Otherwise the default model's own list of
-        languages decides, or `measure.aligner_languages` if it has no list.
-        """
-        if language in self.settings.aligners:
-            return True
-        is_listed = self._load(load_aligner, self.settings.aligner).supports_language(language)
-        if is_listed is None:
-            return language in self.settings.aligner_languages
-        return is_listed
+        has_adapters = isinstance(model, HuggingFaceCtc) and model.adapters
+        if model.supports_language(language) is False:
+            if not is_named_for_it:
+                return self.universal_aligner(language)
+            if has_adapters:
+                raise UserError(f"{name} has no adapter for {language}: name another model in measure.aligners.")
+        return load_once(_load_adapter, name, model, language) if has_adapters else model
 
     def whisper(self) -> WhisperScorer:
         """Return the Whisper model that identifies languages and scores lines: `measure.witness`."""

@@ -30,9 +30,7 @@ from owsmith.schemas.units import WINDOW_SECONDS, Seconds
 # Deciding that a track is no transcript.
 _MIN_AUDIO_LID_PROBABILITY = 0.8
 _MIN_AUDIO_LID_PROBABILITY_IF_TAG_AGREES = 0.4
-# The better lines of a transcript are within these error rates, by whether the CTC model knows the language.
-_MAX_CHAR_ERROR_KNOWN_LANGUAGE = 0.4
-_MAX_CHAR_ERROR_UNKNOWN_LANGUAGE = 0.68
+_MAX_CHAR_ERROR = 0.4  # the better lines of a transcript are within this
 _MIN_TRANSCRIPT_LINE_FRACTION = 0.25
 
 # Timing subtitles by their cues.
@@ -66,10 +64,10 @@ def cues_are_in_sync(cues: Sequence[Cue], vad: VadResult) -> bool:
     return bool(best_in_sync >= max(_MIN_CUE_VAD_CORRELATION, correlation.max()))
 
 
-def _matches_audio(alignment: LineAlignment, max_char_error: float) -> bool:
+def _matches_audio(alignment: LineAlignment) -> bool:
     if alignment.path_cost:
         return alignment.path_cost.per_letter <= MAX_COST_PER_LETTER
-    return alignment.char_error <= max_char_error
+    return alignment.char_error <= _MAX_CHAR_ERROR
 
 
 def _is_no_transcript(track: CaptionTrack, lines: list[Line], audio_lid: dict[str, float], models: Models) -> bool:
@@ -81,14 +79,7 @@ def _is_no_transcript(track: CaptionTrack, lines: list[Line], audio_lid: dict[st
         spoken_language
     ):
         return False
-    # Whisper takes a language that it lacks for a neighbour, and is sure of it.
-    if not (models.whisper().supports_language(text_language) or models.aligner_supports(spoken_language)):
-        return False
-    if models.aligner_supports(spoken_language) or models.aligner_supports(text_language):
-        max_char_error = _MAX_CHAR_ERROR_KNOWN_LANGUAGE
-    else:
-        max_char_error = _MAX_CHAR_ERROR_UNKNOWN_LANGUAGE
-    matching = [line for line in lines if line.alignment and _matches_audio(line.alignment, max_char_error)]
+    matching = [line for line in lines if line.alignment and _matches_audio(line.alignment)]
     return len(matching) < _MIN_TRANSCRIPT_LINE_FRACTION * len(lines)
 
 

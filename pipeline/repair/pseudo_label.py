@@ -10,6 +10,7 @@ from owsmith.io.audio import Audio
 from owsmith.language.codes import UNDETERMINED, most_probable_language
 from owsmith.models.decoding.recogniser import Recogniser
 from owsmith.models.networks.whisper import Whisper
+from owsmith.models.scoring.universal_aligner import UniversalCtc
 from owsmith.pipeline.ingest.archives import UnpackedFiles
 from owsmith.pipeline.ingest.concatenated_audio import ConcatenatedAudio, decode_recording
 from owsmith.pipeline.measure.align_track import align_track
@@ -82,7 +83,10 @@ def add_pseudo_labels(
             if regions
             else evidence.captions.language
         )
-        can_be_checked = language != UNDETERMINED and (models.aligner_supports(language) or is_whisper_independent)
+        # So is the universal aligner's encoder.
+        can_be_checked = language != UNDETERMINED and (
+            is_whisper_independent or not isinstance(models.aligner(language), UniversalCtc)
+        )
         speech = [span for span in audible if can_be_checked and vad.speech_seconds(span) >= _MIN_SPEECH_SECONDS]
         hypotheses = cues_to_lines(_transcribe(recogniser, audio, speech, language))
         if not hypotheses:
