@@ -1,6 +1,6 @@
 """Generate a harder English suite in ../shared/trial's format: word errors, noise, live captions and accents.
 
-`trial.py --suites hard` builds and scores it.
+`trial.py --suites hard babble` builds and scores it, and a suite of background talk.
 """
 
 import argparse
@@ -86,11 +86,16 @@ def loud_music(video: Video, rng: random.Random) -> None:
     careless(video, rng)
 
 
-def crowd(video: Video, rng: random.Random) -> None:
-    """Mix in the babble of eight voices in other languages. The captions stay correct."""
+def _babble(video: Video, voice_count: int, rng: random.Random) -> np.ndarray:
+    """Return voices in other languages than English that talk at once, for as long as the video."""
     talk = [row for row in clip_rows() if row["language"] != "en"]
-    voices = (np.concatenate([_read(row) for row in rng.sample(talk, 6)]) for _ in range(8))
-    _add(video, sum(np.resize(voice, len(video.audio)) for voice in voices), rng.uniform(10, 15))
+    voices = (np.concatenate([_read(row) for row in rng.sample(talk, 6)]) for _ in range(voice_count))
+    return sum(np.resize(voice, len(video.audio)) for voice in voices)
+
+
+def crowd(video: Video, rng: random.Random) -> None:
+    """Mix in the babble of eight voices. The captions stay correct."""
+    _add(video, _babble(video, 8, rng), rng.uniform(10, 15))
 
 
 def _read(row: dict) -> np.ndarray:
@@ -214,9 +219,21 @@ def suite(rng: random.Random) -> Iterator[Video]:
     yield from (unscripted(grid, rng) for grid in sorted((make.DATA / "spontaneous").glob("*.TextGrid")))
 
 
+def babble_suite(rng: random.Random) -> Iterator[Video]:
+    """Yield English chapters under five other voices that are together 8 dB down. Half have caption errors."""
+    chapters = list(make.load_groups(True, rng).values())
+    pool = [cue.text for clips in chapters[-4:] for clip in clips for cue in make.lines_of(clip, 0, 0, rng)]
+    for clips, fault in zip(chapters, 5 * [make.unchanged, careless], strict=False):
+        video = replace(make.assemble(_opening(clips), rng), pool=pool, condition=fault.__name__)
+        _add(video, _babble(video, 5, rng), 8)
+        fault(video, rng)
+        yield video
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path)
     parser.add_argument("--seed", type=int, required=True)
+    parser.add_argument("--suite", choices=(suites := {"hard": suite, "babble": babble_suite}), default="hard")
     arguments = parser.parse_args()
-    make.write(suite(rng := random.Random(arguments.seed)), arguments.out, rng)
+    make.write(suites[arguments.suite](rng := random.Random(arguments.seed)), arguments.out, rng)

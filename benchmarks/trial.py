@@ -42,8 +42,8 @@ def shard_checksums(corpus: Path) -> list[str]:
 
 def run_suite(folder: Path, suite: str, seed: int, systems: list[str], limit: int | None) -> None:
     """Generate a suite, then build and score it with each system. The default recipe is also rebuilt twice."""
-    if suite == "hard":
-        maker = [sys.executable, str(Path(__file__).with_name("hard_trial.py"))]
+    if suite in ("hard", "babble"):
+        maker = [sys.executable, str(Path(__file__).with_name("hard_trial.py")), "--suite", suite]
     else:
         maker = script(f"{suite}.py") if suite in ("dialogue", "world") else [*script("make.py"), "--suite", suite]
         if limit:

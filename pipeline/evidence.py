@@ -18,7 +18,15 @@ from owsmith.schemas.selection import Carried, Measured
 
 _log = logging.getLogger(__name__)
 # These come of odd input meeting our code; a full disk, too little memory or a lost GPU stops the job.
-_OUR_ERRORS = (av.FFmpegError, ValueError, LookupError, ArithmeticError, TypeError, AttributeError, AssertionError)
+ERRORS_FROM_ODD_INPUT = (
+    av.FFmpegError,
+    ValueError,
+    LookupError,
+    ArithmeticError,
+    TypeError,
+    AttributeError,
+    AssertionError,
+)
 _UNREADABLE = (FileNotFoundError, gzip.BadGzipFile, EOFError, zlib.error, ValueError, msgspec.DecodeError)
 _MAX_FILES_PROBED = 64
 
@@ -82,7 +90,7 @@ def measure_and_cache(path: str, recording: Recording, measure: Callable[[], Evi
         result = Fault(bad.reason, bad.detail)
     except (FileNotFoundError, PermissionError) as error:
         return Fault(Reason.FAILED, f"{type(error).__name__}: {error.strerror}")
-    except _OUR_ERRORS as error:
+    except ERRORS_FROM_ODD_INPUT as error:
         _log.exception("Measuring %s failed", recording.name)
         return Failure(Reason.FAILED, f"{type(error).__name__}: {getattr(error, 'strerror', None) or error!s:.300}")
     if recording.stamp and recording_fingerprint(recording) != recording.stamp:  # the cache key names other audio

@@ -54,6 +54,7 @@ WINDOW_SCHEMA = pa.schema(
         ("source_url", pa.string()),
         ("machine_made", pa.bool_()),
         ("repairs", pa.list_(pa.string())),
+        ("words", _TIMED_TEXT),
         ("audio", pa.struct([("bytes", pa.binary()), ("path", pa.string())])),
     ],
     metadata={"huggingface": json.dumps(_AUDIO_FEATURE)},

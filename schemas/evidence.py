@@ -14,10 +14,11 @@ from owsmith.schemas.recording import Span
 from owsmith.schemas.units import Seconds
 
 # Part of every cache key. Raise it when stored records would be misread, or measuring gives other results.
-EVIDENCE_VERSION = 7
+EVIDENCE_VERSION = 8
 MAX_HYPOTHESIS_SECONDS: Seconds = 15.0  # the CTC hypothesis is kept for this much of each stretch of uncaptioned speech
 MIN_TRUSTED_FRACTION = 0.25  # if a smaller fraction of a track's lines pass, those may have passed by chance
 MAX_COST_PER_LETTER = 3.0  # in nats: a line with a higher `PathCost.per_letter` is unrelated to its audio
+MIN_ADAPTATION_SECONDS: Seconds = 170.0  # the universal aligner is not adapted to a language with less audio
 
 _NEAR_EXACT_LOCAL_EDITS = 1
 _NEAR_EXACT_CHAR_ERROR = 0.15

@@ -30,10 +30,23 @@ class MeasureSettings(SettingsModel):
     aligner: str = Field(min_length=1)
     aligner_languages: tuple[Language, ...]
     aligners: dict[Language, str]
+    adaptation_minutes: float = Field(ge=0, le=600)
     witness: str = Field(min_length=1)
     second_witness: str
     device: Literal["auto", "cpu", "cuda"]
     precision: Literal["auto", "fp32", "bf16", "fp16", "int8", "int7"]
+
+    @property
+    def adaptation_seconds(self) -> float:
+        """The size of each language's sample for adapting the universal aligner."""
+        return 60 * self.adaptation_minutes
+
+    def may_adapt_to(self, language: str) -> bool:
+        """Return whether the universal aligner may be adapted to a language, as far as the settings alone can tell."""
+        is_named = language in self.aligners or (
+            language in self.aligner_languages and self.aligner != UNIVERSAL_ALIGNER
+        )
+        return bool(self.adaptation_minutes) and self.method == "lattice" and not is_named
 
     @property
     def models(self) -> list[str]:

@@ -123,3 +123,10 @@ class Recording:
     in_source_train: bool = False  # the input dataset lists it as training data
     root: str = ""  # the input that it was found in
     digest: str = ""  # a hash of its encoded audio; `Measure` fills it in
+    adapted_heads: str = ""  # the file of the universal aligner's heads for `stated_language`; `Measure` fills it in
+
+    @property
+    def stated_language(self) -> str:
+        """The language that the metadata states, or else the one that all its caption files are tagged with."""
+        tags = {track.language for track in self.tracks}
+        return tags.pop() if self.language == UNDETERMINED and len(tags) == 1 else self.language

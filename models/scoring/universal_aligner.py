@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from owsmith.models.checkpoints.ctc_head import load_head
+from owsmith.models.checkpoints.ctc_head import deserialise_heads, load_head
 from owsmith.models.checkpoints.layouts import load_model
 from owsmith.models.cpu.decoding import optimise_for_scoring
-from owsmith.models.networks.ctc_head import SYMBOLS, UNKNOWN_LANGUAGE
+from owsmith.models.networks.ctc_head import SYMBOLS, UNKNOWN_LANGUAGE, CtcHead
 from owsmith.models.networks.whisper import AUDIO_POSITIONS, Whisper
 from owsmith.models.precision import Compute
 from owsmith.schemas.errors import UserError
@@ -32,6 +32,7 @@ class FrozenEncoder:
             raise UserError(f"{name} is not a Whisper with {max(layers)} encoder layers, which the aligner needs.")
         del network.decoder
         self.width = network.config.width
+        self.features = self.width * len(layers)
         self._layers, self._device = layers, compute.device
         self._network = compute.prepare(network)
         if compute.quantised_linear:
@@ -55,8 +56,9 @@ class UniversalCtc:
 
     def __init__(self, folder: Path, compute: Compute) -> None:
         self.symbols = list(SYMBOLS)
-        self._head = load_head(folder).to(compute.device)
-        self._encoder = FrozenEncoder(self._head.config.encoder, self._head.config.encoder_layers, compute)
+        self._device = compute.device
+        self._head = load_head(folder).to(self._device)
+        self.encoder = FrozenEncoder(self._head.config.encoder, self._head.config.encoder_layers, compute)
         self._language_id = UNKNOWN_LANGUAGE
 
     def supports_language(self, language: str) -> bool:
@@ -69,8 +71,19 @@ class UniversalCtc:
         adapted._language_id = self._head.config.language_id(language)
         return adapted
 
+    def copy_head(self) -> CtcHead:
+        """Return a copy of the head on the CPU, to adapt."""
+        return copy.deepcopy(self._head).cpu()
+
+    def adapted_heads(self, weights: bytes) -> list[CtcHead]:
+        """Return the heads that were adapted from this one, given their serialised weights."""
+        return [head.to(self._device) for head in deserialise_heads(weights, self._head.config)]
+
     @torch.inference_mode()
+    def read_states(self, states: Tensor, head: CtcHead | None = None) -> np.ndarray:
+        """Return the CTC log-probabilities of the encoder's states, by the model's own head or by an adapted one."""
+        return (head or self._head)(states, torch.tensor([self._language_id], device=states.device)).cpu().numpy()
+
     def log_probabilities(self, audio: np.ndarray) -> np.ndarray:
         """Return the CTC log-probabilities of a clip of at most 30 s: a row per whole frame, a column per symbol."""
-        states = self._encoder.states(audio)
-        return self._head(states, torch.tensor([self._language_id], device=states.device)).cpu().numpy()
+        return self.read_states(self.encoder.states(audio))

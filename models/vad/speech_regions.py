@@ -26,6 +26,7 @@ _TARGET_RMS = 0.1
 _LOUD_FRAME_QUANTILE = 0.95
 _MAX_GAIN = 30
 _VOWEL_LEVEL_QUANTILE = 0.9
+_FLOOR_QUANTILE = 0.05
 _SPEECH_PENALTY_DB = 20  # when a cut is chosen, certain speech counts as this much louder
 
 
@@ -85,6 +86,11 @@ class VadResult:
         """Return the level of a span's loud frames, which are its vowels, or minus infinity if it has no frames."""
         levels = self.level_db[self.frames(span)]
         return float(np.quantile(levels, _VOWEL_LEVEL_QUANTILE)) if len(levels) else -np.inf
+
+    def floor_db(self, span: Span) -> float:
+        """Return a span's noise floor, which is the level of its quiet frames, or minus infinity if it has none."""
+        levels = self.level_db[self.frames(span)]
+        return float(np.quantile(levels, _FLOOR_QUANTILE)) if len(levels) else -np.inf
 
     @cached_property
     def _possible_speech_times(self) -> np.ndarray:

@@ -18,13 +18,18 @@ def shar_archive(cuts_path: str) -> str:
     return storage.join(folder, name.replace("cuts.", "recording.").replace(".jsonl.gz", ".tar"))
 
 
-def read_cuts(cuts_path: str) -> list[Row]:
-    """Return a shard's cuts as window rows, without their audio."""
+def read_cuts(cuts_path: str, words: bool = True) -> list[Row]:
+    """Return a shard's cuts as window rows, without their audio. With `words` false, the word times are left out."""
     rows = []
     for cut in read_json_lines(cuts_path):
-        custom = cut["custom"]
+        custom, supervision = cut["custom"], cut["supervisions"][0]
         renamed = {"recording_id": custom["source_recording_id"], "start": custom["source_start"]}
-        rows.append(dict.fromkeys(WINDOW_SCHEMA.names) | custom | cut["supervisions"][0] | renamed)
+        if (alignment := supervision.pop("alignment", None)) and words:
+            renamed["words"] = [
+                {"start": start, "end": round(start + duration, 3), "text": text}
+                for text, start, duration, *_ in alignment["word"]
+            ]
+        rows.append(dict.fromkeys(WINDOW_SCHEMA.names) | custom | supervision | renamed)
     return rows
 
 

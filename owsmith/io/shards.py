@@ -18,7 +18,8 @@ from owsmith.schemas.errors import UserError
 _SHAR_PART_BYTES = 32 * 2**20
 _READ_BUFFER_BYTES = 4 * 2**20
 _REQUIRED_COLUMNS = ("id", "duration", "language", "text", "audio")
-_LABEL_COLUMNS = [name for name in WINDOW_SCHEMA.names if name != "audio"]
+# Training has no use for the word times, which would take longer to read than all the other labels.
+_LABEL_COLUMNS = [name for name in WINDOW_SCHEMA.names if name not in ("words", "audio")]
 _NULL_ROW = dict.fromkeys(WINDOW_SCHEMA.names)
 
 
@@ -62,7 +63,7 @@ class SharShard:
 
     def __init__(self, cuts_path: str, archive_bytes: int) -> None:
         self._cuts_path = cuts_path
-        self._rows = read_cuts(cuts_path)
+        self._rows = read_cuts(cuts_path, words=False)
         self.parts = math.ceil(archive_bytes / _SHAR_PART_BYTES)
         self._row_ranges = list(pairwise(len(self._rows) * part // self.parts for part in range(self.parts + 1)))
 

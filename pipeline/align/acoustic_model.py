@@ -1,12 +1,16 @@
 """Run the CTC model over a recording, in short chunks that end in pauses and leave out long silences."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from owsmith.io.audio import Audio
+from owsmith.models.networks.ctc_head import CtcHead
 from owsmith.models.scoring.ctc_aligner import CtcModel, LetterCtc
+from owsmith.models.scoring.universal_aligner import UniversalCtc
 from owsmith.models.scoring.word_piece_aligner import WordPieceCtc
 from owsmith.models.vad.speech_regions import SILENCE_THRESHOLD, VAD_FRAME_SECONDS, VadResult, true_runs
 from owsmith.pipeline.align.emissions import TOP_K, Emissions
@@ -21,6 +25,8 @@ _CONTEXT_SECONDS = 0.2
 _MIN_SKIPPED_SILENCE_SECONDS: Seconds = 3.0  # a silence at least this long is skipped
 _SILENCE_MARGIN_SECONDS = 1.0  # the model still runs on this much at each end of a skipped silence
 
+_map_chunks = partial(map_on_spare_cores, progress=(0.05, 0.85))
+
 
 def _spans_between_silences(vad: VadResult, duration: Seconds) -> Iterator[Span]:
     """Yield the parts of a recording that remain when its long silences are left out."""
@@ -32,42 +38,75 @@ def _spans_between_silences(vad: VadResult, duration: Seconds) -> Iterator[Span]
     yield Span(start, duration)
 
 
-def _chunks(vad: VadResult, duration: Seconds, frame_rate: float, num_frames: int) -> list[tuple[int, int]]:
+def _chunks(vad: VadResult, duration: Seconds, frame_rate: float, num_frames: int) -> list[slice]:
     """Return the ranges of CTC frames to run the model on. None is empty."""
     chunks = []
     for span in _spans_between_silences(vad, duration):
         for start, end in vad.split_at_pauses(span, _MAX_CHUNK_SECONDS):
             first, last = round(start * frame_rate), min(round(end * frame_rate), num_frames)
             if first < last:
-                chunks.append((first, last))
+                chunks.append(slice(first, last))
     return chunks
 
 
-def chunk_log_probabilities(audio: Audio, model: LetterCtc, first: int, last: int, context: Seconds) -> np.ndarray:
-    """Return the log-probabilities of frames `first` to `last` (exclusive), given `context` seconds on each side."""
-    hop = model.frame_samples
+def run_on_frames[Rows: (np.ndarray, Tensor)](
+    network: Callable[[np.ndarray], Rows], audio: Audio, hop: int, frames: slice, context: Seconds
+) -> Rows:
+    """Return a network's output for some frames of `hop` samples each, given `context` seconds on each side."""
     context_frames = round(context * SAMPLE_RATE / hop)
-    left_frames = min(first, context_frames)
-    output = model.log_probabilities(audio.samples((first - left_frames) * hop, (last + context_frames) * hop))
-    return output[left_frames : left_frames + last - first]
+    left_frames = min(frames.start, context_frames)
+    output = network(audio.samples((frames.start - left_frames) * hop, (frames.stop + context_frames) * hop))
+    return output[left_frames : left_frames + frames.stop - frames.start]
+
+
+def _blank_emissions(audio: Audio, model: LetterCtc) -> Emissions:
+    return Emissions.all_blank(audio.length // model.frame_samples, model.blank, min(TOP_K, len(model.symbols)))
+
+
+def _run_on_chunks[Rows: (np.ndarray, Tensor)](
+    network: Callable[[np.ndarray], Rows], store: Callable[[slice, Rows], None], audio: Audio, vad: VadResult, hop: int
+) -> None:
+    """Run a network on each chunk of a recording, and call `store` with the chunk's frames and its output."""
+    _map_chunks(
+        lambda frames: store(frames, run_on_frames(network, audio, hop, frames, _CONTEXT_SECONDS)),
+        _chunks(vad, audio.duration, SAMPLE_RATE / hop, audio.length // hop),
+    )
 
 
 def compute_emissions(audio: Audio, vad: VadResult, model: CtcModel, language: str) -> Emissions:
     """Compute the letter-level CTC emissions of a whole recording. Frames in skipped silences are blank."""
-    num_frames = audio.length // model.frame_samples
-    map_chunks = partial(map_on_spare_cores, progress=(0.05, 0.85))
     if isinstance(model, WordPieceCtc):
-        tokens, margins = model.greedy_tokens(audio, vad, language, map_chunks)
-        return pieces_to_letter_emissions(model, tokens, margins, language, num_frames)
+        tokens, margins = model.greedy_tokens(audio, vad, language, _map_chunks)
+        return pieces_to_letter_emissions(model, tokens, margins, language, audio.length // model.frame_samples)
+    emissions = _blank_emissions(audio, model)
 
-    emissions = Emissions.all_blank(num_frames, model.blank, min(TOP_K, len(model.symbols)))
+    def store(frames: slice, log_probabilities: np.ndarray) -> None:
+        emissions.set_frames(frames, Emissions.from_log_probabilities(log_probabilities))
 
-    def fill_chunk(chunk: tuple[int, int]) -> None:
-        first, last = chunk
-        log_probabilities = chunk_log_probabilities(audio, model, first, last, _CONTEXT_SECONDS)
-        chunk_emissions = Emissions.from_log_probabilities(log_probabilities)
-        emissions.columns[first:last] = chunk_emissions.columns
-        emissions.costs[first:last] = chunk_emissions.costs
-
-    map_chunks(fill_chunk, _chunks(vad, audio.duration, SAMPLE_RATE / model.frame_samples, num_frames))
+    _run_on_chunks(model.log_probabilities, store, audio, vad, model.frame_samples)
     return emissions
+
+
+def emissions_by_head(audio: Audio, vad: VadResult, model: UniversalCtc, heads: Sequence[CtcHead]) -> list[Emissions]:
+    """Compute the emissions of each of several heads, from one pass of the universal aligner's encoder."""
+    by_head = [_blank_emissions(audio, model) for _ in heads]
+
+    def store(frames: slice, states: Tensor) -> None:
+        for emissions, head in zip(by_head, heads, strict=True):
+            emissions.set_frames(frames, Emissions.from_log_probabilities(model.read_states(states, head)))
+
+    _run_on_chunks(model.encoder.states, store, audio, vad, model.frame_samples)
+    return by_head
+
+
+def states_and_emissions(audio: Audio, vad: VadResult, model: UniversalCtc) -> tuple[Tensor, Emissions]:
+    """Return the encoder's states, which take 6 MB a minute on the CPU, and the universal aligner's emissions."""
+    emissions = _blank_emissions(audio, model)
+    all_states = torch.zeros(len(emissions.columns), model.encoder.features, dtype=torch.float16)
+
+    def store(frames: slice, states: Tensor) -> None:
+        all_states[frames] = states
+        emissions.set_frames(frames, Emissions.from_log_probabilities(model.read_states(states)))
+
+    _run_on_chunks(model.encoder.states, store, audio, vad, model.frame_samples)
+    return all_states, emissions

@@ -28,6 +28,7 @@ CONFIDENT_COSTS = Costs(max_letter=8, max_blank=8, max_gap=3, skip=1.5, silence=
 UNCERTAIN_COSTS = Costs(max_letter=5, max_blank=2.3, max_gap=2, skip=4, silence=0.4, off_time=4)
 # The universal aligner finds some of a line's letters cheaply in any speech, so a line pays more to reach for them.
 _UNIVERSAL_COSTS = CONFIDENT_COSTS._replace(silence=0.15, off_time=2)
+_UNIVERSAL_DELAY_SECONDS = 0.04  # from the start of a sound to the frame at which it emits the letter
 
 _CUE_TOLERANCE_SECONDS = 0.5  # a line may lie this far outside its cue at no cost
 _MAX_CER_FOR_OFFSETS = 0.5  # where the model is confident, a line that matches worse says nothing of the cue offset
@@ -57,13 +58,24 @@ def alphabet_of(model: CtcModel) -> Alphabet:
     return RomanisedAlphabet(model.symbols) if isinstance(model, UniversalCtc) else Alphabet(model.symbols)
 
 
+def _delay(model: CtcModel) -> Seconds:
+    return _UNIVERSAL_DELAY_SECONDS if isinstance(model, UniversalCtc) else 0.0
+
+
+def frame_range(span: Span, model: CtcModel) -> tuple[int, int]:
+    """Return the first frame at which a model emits the letters of a span, and the frame after the last."""
+    first, last = (round((time + _delay(model)) * SAMPLE_RATE / model.frame_samples) if time else 0 for time in span)
+    return first, last
+
+
 class _Aligner:
     """One recording's emissions and what is derived from them, which both alignment passes share."""
 
     def __init__(self, emissions: Emissions, vad: VadResult, model: CtcModel) -> None:
         self._emissions = emissions
         self._vad = vad
-        self._symbols = model.symbols
+        self._model = model
+        self._delay = _delay(model)
         self._num_frames = len(emissions.columns)
         self._frame_seconds = model.frame_samples / SAMPLE_RATE
         self.duration = self._num_frames * self._frame_seconds
@@ -77,14 +89,15 @@ class _Aligner:
             self._confident = confident_frames(emissions, self._greedy)
 
     def _frame_range(self, span: Span) -> tuple[int, int]:
-        return round(span.start / self._frame_seconds), round(span.end / self._frame_seconds)
+        return frame_range(span, self._model)
 
-    def _rounded_seconds(self, frame: int) -> Seconds:
-        return round(float(frame * self._frame_seconds), 3)
+    def _seconds(self, frame: int) -> Seconds:
+        """Return the time of the sound for which the model emits a letter at a frame."""
+        return round(max(float(frame * self._frame_seconds) - self._delay, 0.0), 3)
 
     def letter_span(self, letters: LetterFrames) -> Span:
         """Return the time from an aligned line's first letter to its last."""
-        return Span(float(letters.starts[0] * self._frame_seconds), float(letters.ends[-1] * self._frame_seconds))
+        return Span(self._seconds(letters.starts[0]), self._seconds(letters.ends[-1]))
 
     def is_confident(self, span: Span) -> bool:
         """Tell whether the model is confident on most of a span's frames."""
@@ -99,7 +112,7 @@ class _Aligner:
     def hypothesis_text(self, span: Span) -> str:
         """Return the greedy hypothesis in a span as readable text."""
         first, last = self._frame_range(span)
-        return self._greedy.text_between(first, last, self._symbols)
+        return self._greedy.text_between(first, last, self._model.symbols)
 
     def hypothesis_excerpt(self, span: Span) -> str:
         """Return the greedy hypothesis at the start of a span, which is what is stored of audio without a line."""
@@ -154,8 +167,10 @@ class _Aligner:
     ) -> tuple[list[LineBoundaries], list[Span]]:
         """Return the boundaries of each aligned line, and the speech that belongs to no line."""
         letter_spans = [self.letter_span(letters) for letters in aligned]
-        letter_times = self._greedy.letter_frames * self._frame_seconds + self._frame_seconds / 2
-        return find_boundaries(letter_spans, cues, letter_times, self._vad, self.duration, self.is_confident)
+        letter_times = ((self._greedy.letter_frames + 0.5) * self._frame_seconds - self._delay).clip(0)
+        return find_boundaries(
+            letter_spans, cues, letter_times, self._vad, self.duration, self.is_confident, self._is_universal
+        )
 
     def _timed_words(self, line: SpokenLine, letters: LetterFrames) -> tuple[Word, ...]:
         """Give each word the times of its letters. A word without letters takes those of the nearest one."""
@@ -166,7 +181,7 @@ class _Aligner:
             letters_done += len(spellings[0])
             last = max(letters_done - 1, first)
             start, end = letters.starts[first], letters.ends[last]
-            words.append(Word(text, self._rounded_seconds(start), self._rounded_seconds(end)))
+            words.append(Word(text, self._seconds(start), self._seconds(end)))
         return tuple(words)
 
     def line_alignment(self, line: SpokenLine, letters: LetterFrames, boundaries: LineBoundaries) -> LineAlignment:

@@ -7,7 +7,7 @@ import numpy as np
 from anyascii import anyascii
 
 from owsmith.language.romanise import romanise, romanise_characters, without_doubles
-from owsmith.language.words import has_unspaced, is_letter, is_unspaced
+from owsmith.language.words import has_unspaced, is_letter, is_unspaced, split_words
 from owsmith.pipeline.text.spoken_form import SpokenWord
 
 # The id of the CTC blank. Spaces and punctuation share it, so how compounds and hyphens are written costs nothing.
@@ -33,6 +33,10 @@ class Alphabet:
                 letters += [letter for letter in anyascii(char).lower() if letter in self._ids]
         return "".join(letters)
 
+    def spell_words(self, text: str, language: str) -> list[str]:
+        """Return the letters of each word of a text as it is written. Numbers have none."""
+        return [self.spell(word) for word in split_words(text)]
+
     def spell_readings(self, words: Sequence[SpokenWord], text: str, language: str) -> list[list[str]]:
         """Return the letters of each reading of each word of a text."""
         return [[self.spell(reading) for reading in word.readings] for word in words]
@@ -47,6 +51,9 @@ class Alphabet:
 
 class RomanisedAlphabet(Alphabet):
     """The alphabet of the universal aligner, which writes every script by its sound."""
+
+    def spell_words(self, text: str, language: str) -> list[str]:
+        return [romanise(word, language) for word in text.split()]
 
     def spell_readings(self, words: Sequence[SpokenWord], text: str, language: str) -> list[list[str]]:
         # In a script without spaces each character is a word, but how it is read depends on its neighbours.

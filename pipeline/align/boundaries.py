@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from owsmith.models.vad.speech_regions import PAUSE_THRESHOLD, VadResult
+from owsmith.models.vad.speech_regions import PAUSE_THRESHOLD, SPEECH_THRESHOLD, VAD_FRAME_SECONDS, VadResult, true_runs
 from owsmith.schemas.recording import Span
 from owsmith.schemas.units import Seconds
 
@@ -29,6 +29,17 @@ _CERTAIN_SPEECH_SECONDS = 0.8  # this much is speech even if the model emitted n
 _MAX_BACKGROUND_SECONDS = 0.6
 _MIN_BACKGROUND_DROP_DB = 12
 _SPEAKER_LEVEL_SECONDS = 2.0
+# Babble is somewhat quieter than the speaker, and never falls far below its own level, as one voice does.
+_MIN_BABBLE_DROP_DB = 5
+_MAX_BABBLE_RANGE_DB = 14
+_FLOOR_SECONDS = 3.0  # on each side of a gap, in which the noise floor is measured
+# An aligner that spells loosely also writes stray letters beside a line, and misses some of a line's own sounds.
+_MAX_LETTER_STEP_SECONDS = 0.25  # between two letters of one stretch of speech
+_STRAY_SECONDS = 0.45
+_SOUND_REACH_SECONDS = 1.0
+_SOUND_MARGIN_SECONDS = 0.1
+_MAX_SOUND_DROP_DB = 10  # below the speaker's level
+_MIN_SOUND_RISE_DB = 20  # above the noise floor
 
 
 class LineBoundaries(NamedTuple):
@@ -60,16 +71,27 @@ def _utterances(vad: VadResult, span: Span) -> list[Span]:
     return utterances
 
 
-def _is_background(speech: Span, gap: Span, vad: VadResult) -> bool:
-    """Tell whether the speech in a gap is a snatch of a distant voice, which shows only where the speaker pauses.
-
-    Longer speech is someone's turn to talk, however quiet it is.
-    """
+def _speaker_level_db(gap: Span, vad: VadResult) -> float:
+    """Return the level of the speech just before a gap or just after it, whichever is lower."""
     before = vad.speech_level_db(Span(gap.start - _SPEAKER_LEVEL_SECONDS, gap.start))
     after = vad.speech_level_db(Span(gap.end, gap.end + _SPEAKER_LEVEL_SECONDS))
-    speaker_level = min(filter(math.isfinite, (before, after)), default=-math.inf)
+    return min(filter(math.isfinite, (before, after)), default=-math.inf)
+
+
+def _floor_db(gap: Span, vad: VadResult) -> float:
+    return vad.floor_db(Span(gap.start - _FLOOR_SECONDS, gap.end + _FLOOR_SECONDS))
+
+
+def _is_background(speech: Span, gap: Span, vad: VadResult) -> bool:
+    """Tell whether the speech in a gap is babble or a snatch of a distant voice, which show where the speaker pauses.
+
+    Longer speech by one voice is someone's turn to talk, however quiet it is.
+    """
     level = vad.speech_level_db(Span(speech.start - _SAME_WORD_SECONDS / 2, speech.end + _SAME_WORD_SECONDS / 2))
-    return speech.end - speech.start < _MAX_BACKGROUND_SECONDS and level < speaker_level - _MIN_BACKGROUND_DROP_DB
+    drop = _speaker_level_db(gap, vad) - level
+    if drop > _MIN_BABBLE_DROP_DB and level - _floor_db(gap, vad) < _MAX_BABBLE_RANGE_DB:
+        return True
+    return speech.end - speech.start < _MAX_BACKGROUND_SECONDS and drop > _MIN_BACKGROUND_DROP_DB
 
 
 def _split_gap_by_letters(gap: Span, letter_times: list[Seconds], vad: VadResult) -> _GapSplit:
@@ -89,6 +111,63 @@ def _split_gap_by_letters(gap: Span, letter_times: list[Seconds], vad: VadResult
         if not _is_background(speech, gap, vad):
             return _GapSplit(previous_end, next_start, speech)
     return _GapSplit(previous_end, next_start)
+
+
+def _with_adjoining_sounds(gap: Span, vad: VadResult) -> Span:
+    """Narrow a gap that has no letters, so that the speech on each side takes the sounds just beside it.
+
+    Both the aligner and the VAD miss some syllables. To take in a click costs nothing, and to cut speech does.
+    """
+    frames = vad.frames(gap)
+    loud_db = max(_speaker_level_db(gap, vad) - _MAX_SOUND_DROP_DB, _floor_db(gap, vad) + _MIN_SOUND_RISE_DB)
+    is_sound = (vad.level_db[frames] > loud_db) | (vad.probabilities[frames] >= SPEECH_THRESHOLD)
+    pauses = ((true_runs(~is_sound) + frames.start) * VAD_FRAME_SECONDS).clip(*gap)
+    pauses = pauses[pauses[:, 1] - pauses[:, 0] >= _MIN_PAUSE_SECONDS]
+    if not len(pauses):
+        return gap
+    longest = int(np.diff(pauses).argmax())
+    ends = [start for start in pauses[: longest + 1, 0] if start - gap.start <= _SOUND_REACH_SECONDS]
+    starts = [end for end in pauses[longest:, 1] if gap.end - end <= _SOUND_REACH_SECONDS]
+    # The padding that follows is meant to reach from a letter past the end of its sound, so most of it is taken off.
+    end = max(ends, default=gap.start) - _END_PADDING_SECONDS + _SOUND_MARGIN_SECONDS
+    start = min(starts, default=gap.end) + _START_PADDING_SECONDS - _SOUND_MARGIN_SECONDS
+    return Span(float(max(end, gap.start)), float(min(start, gap.end)))
+
+
+def _without_stray_letters(gap: Span, letter_times: list[Seconds]) -> list[Seconds]:
+    """Return a gap's letters without those that make no word: one alone, or two that are beside a line."""
+    kept = []
+    for group in np.split(letter_times, np.flatnonzero(np.diff(letter_times) > _MAX_LETTER_STEP_SECONDS) + 1):
+        if len(group) > 2 or (len(group) == 2 and min(group[-1] - gap.start, gap.end - group[0]) > _STRAY_SECONDS):
+            kept += group.tolist()
+    return kept
+
+
+def _split_gap_by_loose_letters(
+    gap: Span, letter_times: list[Seconds], vad: VadResult, latest_end: Seconds, earliest_start: Seconds
+) -> _GapSplit:
+    """Split a gap for a model that writes letters wherever there is speech, but not for every sound nor only there.
+
+    Speech that runs on from a line to a pause within its reach may well be the line's own, so that edge is not clean.
+    """
+    split = _split_gap_by_letters(gap, _without_stray_letters(gap, letter_times), vad)
+    if not split.uncaptioned:
+        return _GapSplit(*_with_adjoining_sounds(Span(split.previous_end, split.next_start), vad))
+    before = _with_adjoining_sounds(Span(split.previous_end, split.uncaptioned.start), vad)
+    after = _with_adjoining_sounds(Span(split.uncaptioned.end, split.next_start), vad)
+    speech = Span(before.end, after.start)
+    utterances = _utterances(vad, split.uncaptioned) or [split.uncaptioned]
+    return _GapSplit(
+        before.start,
+        after.end,
+        speech,
+        clean_end=utterances[0].end > latest_end or _has_pause(before, vad),
+        clean_start=utterances[-1].start < earliest_start or _has_pause(after, vad),
+    )
+
+
+def _has_pause(gap: Span, vad: VadResult) -> bool:
+    return gap.end - gap.start - vad.speech_seconds(gap) >= _MIN_PAUSE_SECONDS
 
 
 def _split_gap_by_vad(
@@ -182,6 +261,7 @@ def find_boundaries(
     vad: VadResult,
     duration: Seconds,
     is_confident: Callable[[Span], bool],
+    spells_loosely: bool = False,
 ) -> tuple[list[LineBoundaries], list[Span]]:
     """Return the boundaries of each aligned line, and the spans of uncaptioned speech.
 
@@ -192,6 +272,7 @@ def find_boundaries(
         vad: The recording's VAD output.
         duration: The recording's length.
         is_confident: Tells whether the CTC model's output can be trusted in a span.
+        spells_loosely: Whether the model gets many letters wrong even so, as the universal aligner does.
     """
     letter_times = letter_times[vad.max_probability_near(letter_times) >= PAUSE_THRESHOLD]
     extents = [_max_extent(span, cue) for span, cue in zip(letter_spans, cues, strict=True)]
@@ -201,11 +282,13 @@ def find_boundaries(
         gap = Span(before.end, after.start)
         first, last = np.searchsorted(letter_times, gap)
         gap_letter_times = letter_times[first:last].tolist()
-        if is_confident(gap):
+        latest_end = extents[index - 1].end if has_previous else -math.inf
+        earliest_start = extents[index].start if has_next else math.inf
+        if spells_loosely:
+            split = _split_gap_by_loose_letters(gap, gap_letter_times, vad, latest_end, earliest_start)
+        elif is_confident(gap):
             split = _split_gap_by_letters(gap, gap_letter_times, vad)
         else:
-            latest_end = extents[index - 1].end if has_previous else -math.inf
-            earliest_start = extents[index].start if has_next else math.inf
             split = _split_gap_by_vad(gap, gap_letter_times, vad, latest_end, earliest_start)
         splits.append(_pad(split, has_previous, has_next))
 

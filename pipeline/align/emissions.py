@@ -38,6 +38,14 @@ class Emissions:
         """Return emissions in which every frame has only the column `blank`."""
         return cls(np.full((num_frames, top_k), blank, np.int32), np.zeros((num_frames, top_k), np.float32))
 
+    def frames(self, frames: slice) -> Emissions:
+        """Return a view of some of the frames."""
+        return Emissions(self.columns[frames], self.costs[frames])
+
+    def set_frames(self, frames: slice, emissions: Emissions) -> None:
+        """Overwrite some of the frames."""
+        self.columns[frames], self.costs[frames] = emissions.columns, emissions.costs
+
 
 @dataclass(frozen=True)
 class GreedyHypothesis:

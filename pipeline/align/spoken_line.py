@@ -6,9 +6,13 @@ from typing import Self
 from rapidfuzz import fuzz
 from rapidfuzz.distance import Indel
 
-from owsmith.pipeline.align.alphabet import Alphabet
+from owsmith.language.words import has_unspaced
+from owsmith.models.networks.ctc_head import SYMBOLS
+from owsmith.pipeline.align.alphabet import Alphabet, RomanisedAlphabet
 from owsmith.pipeline.text.split_lines import MAX_LINE_CHARS, CaptionLine
 from owsmith.pipeline.text.spoken_form import spoken_form
+
+_UNIVERSAL_ALPHABET = RomanisedAlphabet(list(SYMBOLS))
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,17 @@ class SpokenLine:
                 candidates = [replace(best, spellings=(*before, (spelling,), *after)) for spelling in alternatives]
                 best = min(candidates, key=lambda candidate: candidate.distance_to(hypothesis))
         return best
+
+
+def training_letters(text: str, language: str) -> str:
+    """Return a text as the universal aligner is taught to write it, or "" if it has digits, whose reading is unknown.
+
+    There is a space between words if the script has them.
+    """
+    if any(char.isdigit() for char in text):
+        return ""
+    words = [readings[0] for readings in SpokenLine.from_label(text, language, _UNIVERSAL_ALPHABET).spellings]
+    return ("" if has_unspaced(text) else " ").join(filter(None, words))
 
 
 def choose_reading(

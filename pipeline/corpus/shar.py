@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from typing import BinaryIO
 
 from lhotse import AudioSource, MonoCut, Recording, SupervisionSegment
+from lhotse.supervision import AlignmentItem
 
 from owsmith.pipeline.corpus.audio_files import json_line
 from owsmith.pipeline.corpus.files import write_file
@@ -29,6 +30,9 @@ def _make_cut(row: Row, split: str) -> MonoCut:
     recording = Recording(name, [source], SAMPLE_RATE, round(duration * SAMPLE_RATE), duration)
     # One supervision for the whole window, as ASR recipes expect; the timed lines are in `segments`.
     supervision = SupervisionSegment(name, name, 0.0, duration, text=row["text"], language=row["language"])
+    if words := row.get("words"):
+        items = [AlignmentItem(word["text"], word["start"], round(word["end"] - word["start"], 3)) for word in words]
+        supervision.alignment = {"word": items}
     custom = {column: row[column] for column in _CUSTOM_COLUMNS if row.get(column) is not None}
     custom |= {"split": split, "source_recording_id": row["recording_id"], "source_start": row["start"]}
     return MonoCut(name, 0.0, duration, 0, [supervision], recording=recording, custom=custom)

@@ -5,12 +5,15 @@ from collections.abc import Iterator, Sequence
 from owsmith.language.codes import UNDETERMINED, confusable_languages
 from owsmith.language.words import join_texts
 from owsmith.pipeline.pack.translations import TranslatedTrack, translated_track
+from owsmith.pipeline.text.written_words import written_words
 from owsmith.schemas.corpus import UNLABELLED, Row
 from owsmith.schemas.evidence import Evidence, Line, Silence, Track, TrackKind
 from owsmith.schemas.reasons import Repair
 from owsmith.schemas.recording import Recording, Span
 from owsmith.schemas.selection import PackedRecording, Selection, Window
 from owsmith.schemas.window_ids import window_id
+
+_LAST_LETTER_SECONDS = 0.12  # a word goes on for about this long after the CTC spike of its last letter
 
 
 def spoken_window_id(recording_id: str, evidence: Evidence, window: Window) -> str:
@@ -60,6 +63,20 @@ def _segments(lines: list[Line], window_start: float) -> list[Row]:
     return segments
 
 
+def _words(lines: list[Line], window_start: float) -> list[Row] | None:
+    """Return each word as it is written, with its times from the start of the window, or None if any has no time."""
+    rows = []
+    for line in lines:
+        if not line.alignment or not (words := written_words(line.text, line.language, line.alignment.words)):
+            return None
+        span = line.alignment.span
+        for word, limit in zip(words, [*(word.start for word in words[1:]), span.end], strict=True):
+            times = word.start, min(word.end + _LAST_LETTER_SECONDS, limit)
+            start, end = (round(min(max(time, span.start), span.end) - window_start, 3) for time in times)
+            rows.append({"start": start, "end": end, "text": word.text})
+    return rows
+
+
 def _labelled_row(
     recording: Recording,
     window: Window,
@@ -78,6 +95,7 @@ def _labelled_row(
         "task": "st" if target else "asr",
         "text": text,
         "segments": _segments(lines, window.span.start),
+        "words": None if target else _words(lines, window.span.start),
         "transcript": None if track.subtitle_language else transcript,
         "prev_text": previous_text if window.follows else None,
         "label_source": "uploaded" if is_matched_track else track.label_source,
@@ -92,6 +110,7 @@ def _unlabelled_row(recording: Recording, window: Window, language: str) -> Row:
         "task": UNLABELLED,
         "text": "",
         "segments": [],
+        "words": None,
         "transcript": None,
         "prev_text": None,
         "label_source": "none",
@@ -106,6 +125,7 @@ def _nospeech_row(recording: Recording, evidence: Evidence, language: str, silen
         "task": "nospeech",
         "text": "",
         "segments": [],
+        "words": None,
         "transcript": "",
         "prev_text": None,
         "label_source": evidence.label_source,

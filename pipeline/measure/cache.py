@@ -79,20 +79,24 @@ class EvidenceCache:
             return recording
         return replace(recording, digest=audio_digest(recording, self.folder))
 
-    def recording_path(self, recording: Recording) -> str:
-        """Return the path of a recording's evidence file, which need not exist.
+    @property
+    def settings_key(self) -> list[object]:
+        """The part of a cache key that all recordings share.
 
-        The key has the precision as the recipe names it, so that `auto` finds what any hardware measured.
+        It has the precision as the recipe names it, so that `auto` finds what any hardware measured.
         """
+        settings = self.settings.model_dump(exclude=_SETTINGS_NOT_IN_KEY)
+        return [EVIDENCE_VERSION, settings, list(self.settings.aligners), self.model_versions]
+
+    def recording_path(self, recording: Recording) -> str:
+        """Return the path of a recording's evidence file, which need not exist."""
         key = [
-            EVIDENCE_VERSION,
-            [self.with_digest(recording).digest, recording.language],
+            *self.settings_key,
+            [self.with_digest(recording).digest, recording.language, posixpath.basename(recording.adapted_heads)],
             [
                 [posixpath.basename(track.path), track.language, track.automatic, _caption_digest(track.path)]
                 for track in recording.tracks
             ],
-            [self.settings.model_dump(exclude=_SETTINGS_NOT_IN_KEY), list(self.settings.aligners)],
-            self.model_versions,
         ]
         if recording.parts:
             key += [recording.id, recording.automatic, *map(_part_key, recording.parts)]

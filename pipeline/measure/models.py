@@ -1,13 +1,15 @@
 """Load the models of a build, each once in a process, when it is first needed."""
 
 import threading
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cache
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cache, lru_cache
 from typing import Any
 
 import torch
 
+from owsmith.io import storage
+from owsmith.models.networks.ctc_head import CtcHead
 from owsmith.models.precision import Compute, choose_compute
 from owsmith.models.scoring.ctc_aligner import CtcModel, HuggingFaceCtc, lists_languages, load_aligner
 from owsmith.models.scoring.universal_aligner import UniversalCtc
@@ -54,11 +56,20 @@ def _load_adapter(name: str, model: HuggingFaceCtc, language: str) -> HuggingFac
     return model.for_language(language)
 
 
+@lru_cache(maxsize=8)
+def _read_weights(path: str) -> bytes:
+    try:
+        return storage.read_bytes(path)
+    except FileNotFoundError as error:  # it is no fault of the recording at hand
+        raise UserError(f"The adapted aligner {path} was removed during the build: run the build again.") from error
+
+
 @dataclass(frozen=True)
 class Models:
     """The models that a recipe's `[measure]` names. An instance is cheap, because the process holds the weights."""
 
     settings: MeasureSettings
+    adapted_heads: Mapping[str, str] = field(default_factory=dict)  # by language, the path of their weights
 
     @property
     def compute(self) -> Compute:
@@ -101,6 +112,11 @@ class Models:
             if has_adapters:
                 raise UserError(f"{name} has no adapter for {language}: name another model in measure.aligners.")
         return load_once(_load_adapter, name, model, language) if has_adapters else model
+
+    def heads_for(self, language: str, aligner: UniversalCtc) -> list[CtcHead]:
+        """Return the heads that were adapted to a language, one for each fold, or none."""
+        path = self.adapted_heads.get(language)
+        return aligner.adapted_heads(_read_weights(path)) if path else []
 
     def whisper(self) -> WhisperScorer:
         """Return the Whisper model that identifies languages and scores lines: `measure.witness`."""

@@ -8,13 +8,12 @@ import numpy as np
 
 from owsmith.io.audio import Audio
 from owsmith.language.codes import UNDETERMINED
-from owsmith.language.words import join_texts, split_words
+from owsmith.language.words import join_texts
 from owsmith.models.scoring.ctc_aligner import CtcModel, LetterCtc
 from owsmith.models.scoring.text_lid import text_language_probabilities
 from owsmith.models.scoring.word_piece_aligner import WordPieceCtc
-from owsmith.pipeline.align.acoustic_model import chunk_log_probabilities
-from owsmith.pipeline.align.aligner import TrackAlignment
-from owsmith.pipeline.align.alphabet import Alphabet
+from owsmith.pipeline.align.acoustic_model import run_on_frames
+from owsmith.pipeline.align.aligner import TrackAlignment, alphabet_of
 from owsmith.pipeline.measure.language_id import language_posterior
 from owsmith.pipeline.measure.models import Models
 from owsmith.pipeline.measure.tracks import CaptionTrack
@@ -42,18 +41,20 @@ class _SegmentationInput(NamedTuple):
     frame_samples: int
 
 
-def _character_input(texts: list[str], audio: Audio, model: LetterCtc) -> _SegmentationInput:
+def _character_input(texts: list[str], audio: Audio, model: LetterCtc, language: str) -> _SegmentationInput:
     """Tokenize the lines, and compute the emissions, for a CTC model that writes characters."""
-    alphabet = Alphabet(model.symbols)
+    alphabet = alphabet_of(model)
     columns = {symbol: column for column, symbol in enumerate(model.symbols) if symbol}
     line_tokens = []
     for text in texts:
-        spellings = [alphabet.spell(word) for word in split_words(text)]
+        spellings = alphabet.spell_words(text, language)
         letters = "".join(spelling + " " for spelling in spellings if spelling)
         line_tokens.append([columns[letter] for letter in letters if letter in columns])
     hop_frames = round((WINDOW_SECONDS - 2 * _CONTEXT_SECONDS) * SAMPLE_RATE / model.frame_samples)
     chunks = _map_with_progress(
-        lambda first: chunk_log_probabilities(audio, model, first, first + hop_frames, _CONTEXT_SECONDS),
+        lambda first: run_on_frames(
+            model.log_probabilities, audio, model.frame_samples, slice(first, first + hop_frames), _CONTEXT_SECONDS
+        ),
         range(0, audio.length // model.frame_samples + 1, hop_frames),
     )
     return _SegmentationInput(line_tokens, np.concatenate(chunks), model.blank, model.frame_samples)
@@ -97,7 +98,7 @@ def _align_lines(texts: list[str], audio: Audio, model: CtcModel, language: str)
     if isinstance(model, WordPieceCtc):
         inputs = _word_piece_input(texts, audio, model, language)
     else:
-        inputs = _character_input(texts, audio, model)
+        inputs = _character_input(texts, audio, model, language)
     alignments = {}
     previous_end = 0.0
     for index, (start, end, score) in _run_ctc_segmentation(inputs).items():

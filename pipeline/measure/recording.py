@@ -1,13 +1,11 @@
 """Measure one recording. The result is a pure function of its audio, its captions and the models."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
 from owsmith.language.codes import UNDETERMINED, most_probable_language
 from owsmith.models.vad.speech_regions import VadResult
 from owsmith.pipeline.align.aligner import TrackAlignment
-from owsmith.pipeline.captions.read import normalise_cues
 from owsmith.pipeline.fingerprints.audio import fingerprint_audio
 from owsmith.pipeline.ingest.archives import UnpackedFiles
 from owsmith.pipeline.ingest.concatenated_audio import ConcatenatedAudio, decode_recording
@@ -17,7 +15,13 @@ from owsmith.pipeline.measure.language_id import detect_audio_language
 from owsmith.pipeline.measure.models import Models
 from owsmith.pipeline.measure.nospeech import find_silences
 from owsmith.pipeline.measure.owsm_v4 import measure_as_owsm_v4
-from owsmith.pipeline.measure.tracks import CaptionTrack, choose_track, make_track, read_tracks, uploaded_translations
+from owsmith.pipeline.measure.tracks import (
+    CaptionTrack,
+    choose_track,
+    manifest_tracks,
+    read_tracks,
+    uploaded_translations,
+)
 from owsmith.pipeline.measure.translated_tracks import match_translated_track
 from owsmith.pipeline.measure.translations import match_translations
 from owsmith.pipeline.text.machine_captions import detect_machine_captions
@@ -25,7 +29,7 @@ from owsmith.schemas.errors import BadRecording
 from owsmith.schemas.evidence import Evidence, Track, TrackKind
 from owsmith.schemas.reasons import Reason
 from owsmith.schemas.recipe import MeasureSettings
-from owsmith.schemas.recording import Cue, Recording
+from owsmith.schemas.recording import Recording
 from owsmith.schemas.units import Seconds
 
 # Three times the fastest speech: an excerpt under a longer text is still worth aligning.
@@ -46,19 +50,6 @@ def _check_text_fits(track: CaptionTrack, duration: Seconds) -> None:
     letters = sum(char.isalnum() for line in track.lines for char in line.text)
     if letters > _MAX_LETTERS_PER_SECOND * duration:
         raise BadRecording(Reason.TOO_MUCH_TEXT, f"{track.name} has {letters} letters for {duration:.1f} s of audio")
-
-
-def _manifest_tracks(recording: Recording, transcript: list[Cue], decoded: ConcatenatedAudio) -> Iterator[CaptionTrack]:
-    """Yield a manifest's transcript as a track or, if it has none, a track for each language of its translations."""
-    cues_by_language: dict[str, list[Cue]] = {}
-    if transcript:
-        cues_by_language[recording.language] = transcript
-    else:
-        for translation in decoded.translations():
-            cues_by_language.setdefault(translation.language, []).extend(translation.cues)
-    for language, cues in cues_by_language.items():
-        captions = normalise_cues(cues, recording.automatic, recording.id, may_roll=recording.automatic)
-        yield make_track(captions, recording.id, language, recording.automatic)
 
 
 def _measure_subtitles(
@@ -126,13 +117,13 @@ def measure_recording(recording: Recording, settings: MeasureSettings, files: Un
     Raises:
         BadRecording: if the audio or the captions leave nothing to measure.
     """
-    models = Models(settings)
+    models = Models(settings, {recording.stated_language: recording.adapted_heads})
     is_from_manifest = bool(recording.parts)
     tracks = [] if is_from_manifest else read_tracks(recording)
     with decode_recording(recording, files) as decoded:
         audio, manifest_cues = decoded.audio, decoded.cues()
         if is_from_manifest:
-            tracks = list(_manifest_tracks(recording, manifest_cues, decoded))
+            tracks = list(manifest_tracks(recording, manifest_cues, decoded))
         vad = VadResult.from_audio(audio, models.vad_model())
         fingerprint = fingerprint_audio(audio)
         audio_lid = detect_audio_language(audio, vad, models.whisper())

@@ -1,12 +1,14 @@
 """Read a recording's caption tracks, and choose the one that is in the language spoken."""
 
 import posixpath
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from owsmith.language.codes import UNDETERMINED, confusable_languages, language_probability
 from owsmith.language.words import split_words
 from owsmith.models.scoring.text_lid import text_language_probabilities
-from owsmith.pipeline.captions.read import Captions, read_captions
+from owsmith.pipeline.captions.read import Captions, normalise_cues, read_captions
+from owsmith.pipeline.ingest.concatenated_audio import ConcatenatedAudio
 from owsmith.pipeline.ingest.parsing import escape_surrogates
 from owsmith.pipeline.measure.language_id import track_language, track_text_language
 from owsmith.pipeline.text.split_lines import CaptionLine, cues_to_lines
@@ -85,6 +87,19 @@ def read_tracks(recording: Recording) -> list[CaptionTrack]:
     if not tracks:
         raise faults[0] if faults else BadRecording(Reason.NO_CAPTIONS, "no caption file has this name")
     return tracks
+
+
+def manifest_tracks(recording: Recording, transcript: list[Cue], decoded: ConcatenatedAudio) -> Iterator[CaptionTrack]:
+    """Yield a manifest's transcript as a track or, if it has none, a track for each language of its translations."""
+    cues_by_language: dict[str, list[Cue]] = {}
+    if transcript:
+        cues_by_language[recording.language] = transcript
+    else:
+        for translation in decoded.translations():
+            cues_by_language.setdefault(translation.language, []).extend(translation.cues)
+    for language, cues in cues_by_language.items():
+        captions = normalise_cues(cues, recording.automatic, recording.id, may_roll=recording.automatic)
+        yield make_track(captions, recording.id, language, recording.automatic)
 
 
 def choose_track(tracks: list[CaptionTrack], audio_lid: dict[str, float], stated_language: str) -> CaptionTrack:

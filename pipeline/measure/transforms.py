@@ -1,23 +1,66 @@
 """Define the Beam step that measures recordings."""
 
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 
 import apache_beam as beam
 
 from owsmith.io import storage
+from owsmith.language.codes import UNDETERMINED
 from owsmith.pipeline.blocklist.store import TakedownsFile
 from owsmith.pipeline.ingest.manifest_recording import estimate_duration
 from owsmith.pipeline.ingest.transforms import CacheLookup, MapWithAudio
+from owsmith.pipeline.measure.adaptation_sample import SampleRecordings, sampled_seconds
+from owsmith.pipeline.measure.adapted_heads import AdaptedHeads, report_adaptation_crash
 from owsmith.pipeline.measure.cache import EvidenceCache, look_up_unless_taken_down, report_worker_crash
-from owsmith.pipeline.runtime.shuffle import Reshuffle
+from owsmith.pipeline.runtime.parallel_map import parallel_map
+from owsmith.pipeline.runtime.shuffle import Reshuffle, wait_on
 from owsmith.schemas.recipe import Recipe
+from owsmith.schemas.recording import Recording
 from owsmith.schemas.selection import Measured
+
+
+def _with_heads(recording: Recording, paths: Mapping[str, str]) -> Recording:
+    return replace(recording, adapted_heads=paths.get(recording.stated_language, ""))
+
+
+class _AdaptAligner(beam.PTransform):
+    """Adapt the universal aligner to each language, and give each `Recording` the path of its language's heads."""
+
+    def __init__(self, heads: AdaptedHeads) -> None:
+        self._heads = heads
+
+    def expand(self, recordings: beam.PCollection) -> beam.PCollection:
+        settings = self._heads.cache.settings
+
+        def by_language(recording: Recording) -> Iterator[tuple[str, Recording]]:
+            language = recording.stated_language
+            is_usable = not recording.fault and estimate_duration(recording) and language != UNDETERMINED
+            if is_usable and settings.may_adapt_to(language):
+                yield language, recording
+
+        paths = (
+            recordings
+            | "By language" >> beam.FlatMap(by_language)
+            | "Sample" >> beam.CombinePerKey(SampleRecordings(settings.adaptation_seconds))
+            | "Train"
+            >> parallel_map(
+                self._heads.find_or_train,
+                title="Adapting",
+                seconds=lambda keyed: sum(sampled_seconds(keyed[1], settings.adaptation_seconds)),
+                if_killed=report_adaptation_crash,
+            )
+        )
+        heads = beam.pvalue.AsDict(paths)
+        return wait_on(recordings, "Await heads", heads) | "Assign" >> beam.Map(_with_heads, heads)
 
 
 class Measure(beam.PTransform):
     """Run VAD, language ID, alignment and line scoring on each `Recording`, and emit a `Measured` for it.
 
-    The results are cached as evidence files, and a recording that is already in the cache is not measured again.
+    It first adapts the universal aligner to each language that has enough audio. Those heads and the results are
+    cached in the evidence folder, and a recording that is already in the cache is not measured again.
 
     Args:
         recipe: the settings of the build; this step reads `[measure]`.
@@ -40,5 +83,12 @@ class Measure(beam.PTransform):
             report_worker_crash,
             cache_lookup,
         )
+        adapt = _AdaptAligner(AdaptedHeads(self._cache, self._takedowns))
         # The second reshuffle keeps a runner from measuring again when a later step is retried.
-        return recordings | "Distribute" >> Reshuffle() | "Measure" >> measure | "Checkpoint" >> Reshuffle()
+        return (
+            recordings
+            | "Distribute" >> Reshuffle()
+            | "Adapt" >> adapt
+            | "Measure" >> measure
+            | "Checkpoint" >> Reshuffle()
+        )

@@ -1,7 +1,9 @@
 """Turn a track's cues into lines: the cleaned units of text that are aligned, filtered and packed."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import regex
 
@@ -63,53 +65,46 @@ def _next_cut(text: str, start: int, max_chars: int) -> int | None:
     return next_space if next_space >= 0 else None
 
 
-def _split_text(text: str, max_chars: int) -> list[str]:
-    """Split a text into pieces of similar length, each of at most `max_chars` if its breaks allow."""
-    pieces = []
-    start = 0
-    while len(text) - start > max_chars:
-        cut = _next_cut(text, start, max_chars)
-        if cut is None:
-            break
-        pieces.append(text[start:cut].strip())
-        start = cut
-    return [*pieces, text[start:].strip()]
+def split_at_offsets(line: CaptionLine, cuts: Sequence[tuple[int, float]]) -> list[CaptionLine]:
+    """Split a line at each cut, which is an offset in its text and the fraction of the cue's time before it.
+
+    The first piece keeps the raw text.
+    """
+    pieces: list[CaptionLine] = []
+    for (first, since), (last, until) in pairwise([(0, 0.0), *cuts, (len(line.text), 1.0)]):
+        text, span = line.text[first:last].strip(), None
+        if line.cue:
+            seconds = line.cue.end - line.cue.start
+            span = Span(line.cue.start + since * seconds, line.cue.start + until * seconds)
+        pieces.append(CaptionLine("" if pieces else line.raw, text, text, span, line.utterance))
+    return pieces
+
+
+def _split_by_length(line: CaptionLine, offsets: Sequence[int]) -> list[CaptionLine]:
+    """Split a line at offsets in its text. The pieces share the cue's time in proportion to their lengths."""
+    return split_at_offsets(line, [(offset, offset / len(line.text)) for offset in offsets]) if offsets else [line]
 
 
 def split_line(line: CaptionLine, max_letters: int) -> list[CaptionLine]:
-    """Split a line into pieces of at most `max_letters` letters, or a third as many CJK characters.
+    """Split a line into pieces of similar length: `max_letters` letters, or a third as many CJK characters, at most.
 
-    The pieces share the cue's time in proportion to their lengths, and the first keeps the raw text.
+    A piece is longer if the text has nowhere to break.
     """
-    pieces = _split_text(line.text, max_letters // _letters_per_char(line.text))
-    if len(pieces) == 1:
-        return [line]
-    lines: list[CaptionLine] = []
-    total_chars = sum(map(len, pieces))
-    first_char = 0
-    for piece in pieces:
-        last_char = first_char + len(piece)
-        span = None
-        if line.cue:
-            seconds_per_char = (line.cue.end - line.cue.start) / total_chars
-            span = Span(line.cue.start + first_char * seconds_per_char, line.cue.start + last_char * seconds_per_char)
-        lines.append(CaptionLine("" if lines else line.raw, piece, piece, span, line.utterance))
-        first_char = last_char
-    return lines
+    max_chars = max_letters // _letters_per_char(line.text)
+    cuts = [0]
+    while len(line.text) - cuts[-1] > max_chars and (cut := _next_cut(line.text, cuts[-1], max_chars)):
+        cuts.append(cut)
+    return _split_by_length(line, cuts[1:])
 
 
-def split_after_word(line: CaptionLine, num_words: int, time_fraction: float) -> list[CaptionLine]:
-    """Split a line in two after its first `num_words` words, which get `time_fraction` of the cue's time."""
-    words = line.text.split()
-    first_text, second_text = " ".join(words[:num_words]), " ".join(words[num_words:])
-    first_span = second_span = None
-    if line.cue:
-        cut = line.cue.start + time_fraction * (line.cue.end - line.cue.start)
-        first_span, second_span = Span(line.cue.start, cut), Span(cut, line.cue.end)
-    return [
-        CaptionLine(line.raw, first_text, first_text, first_span, line.utterance),
-        CaptionLine("", second_text, second_text, second_span, line.utterance),
-    ]
+def split_sentences(line: CaptionLine, min_letters: int) -> list[CaptionLine]:
+    """Split a line after each of its sentences, where that leaves at least `min_letters` letters on both sides."""
+    min_chars = min_letters // _letters_per_char(line.text)
+    cuts = [0]
+    for match in _BREAK_PATTERNS[0].finditer(line.text):
+        if cuts[-1] + min_chars <= match.start() <= len(line.text) - min_chars:
+            cuts.append(match.start())
+    return _split_by_length(line, cuts[1:])
 
 
 def _is_paragraph(line: CaptionLine) -> bool:

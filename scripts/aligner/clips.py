@@ -10,13 +10,7 @@ import numpy as np
 
 from owsmith.io.audio import decode
 from owsmith.language.codes import to_iso639_3
-from owsmith.language.words import has_unspaced
-from owsmith.models.networks.ctc_head import SYMBOLS
-from owsmith.pipeline.align.alphabet import RomanisedAlphabet
-from owsmith.pipeline.align.spoken_line import SpokenLine
 from owsmith.schemas.recording import Span
-
-_ALPHABET = RomanisedAlphabet(list(SYMBOLS))
 
 
 class Clip(NamedTuple):
@@ -25,12 +19,6 @@ class Clip(NamedTuple):
     samples: np.ndarray
     text: str
     language: str
-
-    @property
-    def letters(self) -> str:
-        """The text as a build spells it for the aligner, with a space between words if the script has them."""
-        words = [readings[0] for readings in SpokenLine.from_label(self.text, self.language, _ALPHABET).spellings]
-        return ("" if has_unspaced(self.text) else " ").join(filter(None, words))
 
 
 def read_clips(folder: Path, is_wanted: Callable[[dict[str, Any]], bool]) -> dict[str, list[Clip]]:

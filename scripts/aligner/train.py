@@ -5,32 +5,31 @@ The encoder is run once over several differently augmented copies of the data, a
 """
 
 import argparse
+import logging
 import os
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from itertools import batched
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from augment import augment, music, random_level
 from clips import Clip, read_clips
-from torch import Tensor
-from torch.nn import functional
-from torch.nn.utils.rnn import pad_sequence
 
 from owsmith.language.codes import UNDETERMINED
 from owsmith.models import hub
 from owsmith.models.audio_source import InMemoryAudio
 from owsmith.models.checkpoints.ctc_head import save_head
-from owsmith.models.networks.ctc_head import SYMBOLS, UNKNOWN_LANGUAGE, CtcHead, CtcHeadConfig
+from owsmith.models.networks.ctc_head import CtcHead, CtcHeadConfig
 from owsmith.models.precision import choose_compute
+from owsmith.models.scoring.head_training import Example, HeadSchedule, train_head
 from owsmith.models.scoring.universal_aligner import FrozenEncoder
 from owsmith.models.vad.silero import SileroVad
 from owsmith.models.vad.speech_regions import PAUSE_THRESHOLD, VadResult
+from owsmith.pipeline.align.spoken_line import training_letters
 from owsmith.pipeline.measure.models import configure_torch
 from owsmith.schemas.recording import Span
 from owsmith.schemas.units import SAMPLE_RATE
@@ -44,20 +43,9 @@ _CHUNK_SECONDS = (5, 13)  # a build cuts chunks of up to 12 s
 _MARGIN_SECONDS = (0.1, 0.5)  # of the silence that is left at each end of a clip
 _MUSIC_CHUNKS_PER_COPY = 30  # with no speech in them
 
-_BATCH_SIZE = 6
-_PEAK_LEARNING_RATE = 2e-3
-_WEIGHT_DECAY = 0.05
+# The language is hidden from half of the examples, so that the head also learns to read one that it is not told.
+_SCHEDULE = HeadSchedule(epochs=3, batch_size=6, peak_learning_rate=2e-3, language_dropout=0.5)
 _DROPOUT = 0.1
-_CHANNEL_DROPOUT = 0.15
-_LANGUAGE_DROPOUT = 0.5  # so that the head also learns to read a language that it is not told
-
-
-class _Example(NamedTuple):
-    """A chunk of audio, as the encoder's states, with its letters."""
-
-    states: Tensor
-    letters: str
-    language: str
 
 
 def _is_usable(row: dict[str, Any]) -> bool:
@@ -88,13 +76,13 @@ def _chunks(
             yield np.concatenate(pieces), " ".join(texts)
             pieces, texts = [], []
         pieces.append(piece / piece.std())
-        texts.append(clips[index].letters)
+        texts.append(training_letters(clips[index].text, clips[index].language))
     yield np.concatenate(pieces), " ".join(texts)
 
 
 def _encode_language(
     clips: list[Clip], encoder: FrozenEncoder, vad: SileroVad, voices: list[np.ndarray], copies: int, seed: int
-) -> list[_Example]:
+) -> list[Example]:
     """Return the examples of one language: a clean copy of its clips, and then the augmented ones."""
     language = clips[0].language
     rng = np.random.default_rng([seed, *language.encode()])
@@ -103,63 +91,31 @@ def _encode_language(
     for copy in range(copies):
         for samples, letters in _chunks(clips, speech_ranges, rng):
             samples = augment(samples, voices, rng) if copy else random_level(samples, rng)
-            examples.append(_Example(encoder.states(samples).half(), letters, language))
+            examples.append(Example(encoder.states(samples).half(), letters, language))
     return examples
 
 
-def _music_examples(encoder: FrozenEncoder, count: int, seed: int) -> list[_Example]:
+def _music_examples(encoder: FrozenEncoder, count: int, seed: int) -> list[Example]:
     rng = np.random.default_rng(seed)
     lengths = (rng.uniform(*_CHUNK_SECONDS, count) * SAMPLE_RATE).astype(int)
     chunks = (random_level(music(length, rng), rng) for length in lengths)
-    return [_Example(encoder.states(chunk).half(), "", UNDETERMINED) for chunk in chunks]
+    return [Example(encoder.states(chunk).half(), "", UNDETERMINED) for chunk in chunks]
 
 
-def _loss(head: CtcHead, batch: Sequence[_Example]) -> Tensor:
-    """Return the CTC loss per letter. The chunks go through the head end to end, so that no time goes on padding."""
-    device = batch[0].states.device
-    states, language_ids = [], []
-    for example in batch:
-        channel_mask = functional.dropout(torch.ones(example.states.shape[1], device=device), _CHANNEL_DROPOUT)
-        states.append(example.states * channel_mask)
-        is_told = torch.rand(()) >= _LANGUAGE_DROPOUT
-        language_id = head.config.language_id(example.language) if is_told else UNKNOWN_LANGUAGE
-        language_ids.append(torch.full((len(example.states),), language_id, device=device))
-    frame_counts = [len(example.states) for example in batch]
-    log_probabilities = pad_sequence(list(head(torch.cat(states), torch.cat(language_ids)).split(frame_counts)))
-    targets = torch.tensor([SYMBOLS.index(letter) for example in batch for letter in example.letters], device=device)
-    letter_counts = [len(example.letters) for example in batch]
-    loss = functional.ctc_loss(
-        log_probabilities, targets, frame_counts, letter_counts, reduction="sum", zero_infinity=True
-    )
-    return loss / max(len(targets), 1)
-
-
-def _train_head(examples: list[_Example], encoder_width: int, arguments: argparse.Namespace) -> CtcHead:
+def _train_head(examples: list[Example], encoder_width: int, arguments: argparse.Namespace) -> CtcHead:
     torch.manual_seed(arguments.seed)
     languages = tuple(sorted({example.language for example in examples} - {UNDETERMINED}))
     config = CtcHeadConfig(hub.version(_ENCODER), encoder_width, _ENCODER_LAYERS, languages, arguments.width)
     head = CtcHead(config, _DROPOUT).to(examples[0].states.device)
-    optimiser = torch.optim.AdamW(head.parameters(), weight_decay=_WEIGHT_DECAY, fused=True)
-    steps = arguments.epochs * (len(examples) // _BATCH_SIZE + 1)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, _PEAK_LEARNING_RATE, steps, pct_start=0.1)
-    for epoch in range(1, arguments.epochs + 1):
-        began, losses = time.perf_counter(), []
-        for indices in batched(torch.randperm(len(examples)).tolist(), _BATCH_SIZE, strict=False):
-            loss = _loss(head, [examples[index] for index in indices])
-            optimiser.zero_grad()
-            loss.backward()
-            torch.nn.utils.clip_grad_norm_(head.parameters(), 1.0)
-            optimiser.step()
-            schedule.step()
-            losses.append(loss.detach())
-        print(f"Epoch {epoch}: loss {torch.stack(losses).mean():.3f}, {time.perf_counter() - began:.0f} s", flush=True)
-    return head
+    return train_head(head, examples, _SCHEDULE._replace(epochs=arguments.epochs, seed=arguments.seed))
 
 
 def main(arguments: argparse.Namespace) -> None:
     """Encode the data, and train the head. If asked, train one more on the same states but for those of `world`."""
     cores, began = os.process_cpu_count() or 1, time.perf_counter()
     configure_torch()
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("owsmith").setLevel(logging.INFO)
     encoder = FrozenEncoder(_ENCODER, _ENCODER_LAYERS, choose_compute())
     teach, speech, world = (read_clips(arguments.data / name, _is_usable) for name in ("teach", "speech", "world"))
     voices = [clip.samples for clips in teach.values() for clip in clips]
@@ -185,7 +141,7 @@ if __name__ == "__main__":
     parser.add_argument("--out", type=Path, required=True, help="the folder for the head")
     parser.add_argument("--without-world", type=Path, help="a folder for a second head, which never hears world/")
     parser.add_argument("--copies", type=int, default=3, help="of the data; all but the first are augmented")
-    parser.add_argument("--epochs", type=int, default=3, help="passes over all the copies")
+    parser.add_argument("--epochs", type=int, default=_SCHEDULE.epochs, help="passes over all the copies")
     parser.add_argument("--width", type=int, default=256)
     parser.add_argument("--seed", type=int, default=0)
     main(parser.parse_args())

@@ -1,0 +1,124 @@
+"""Choose where to cut aligned lines: at a pause, so that a window can end there, or around a wrong part."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+from owsmith.models.vad.speech_regions import PAUSE_THRESHOLD, VadResult
+from owsmith.pipeline.text.split_lines import CaptionLine, split_at_offsets, split_line, split_sentences
+from owsmith.pipeline.text.written_words import written_words
+from owsmith.schemas.evidence import MAX_COST_PER_LETTER, MIN_TRUSTED_FRACTION, Line, LineAlignment
+from owsmith.schemas.recording import Span
+from owsmith.schemas.spans import overlap_seconds
+from owsmith.schemas.units import WINDOW_SECONDS, Seconds
+
+# Cutting at a pause.
+_MIN_PAUSE_SECONDS: Seconds = 0.2
+_MAX_GAP_IN_SPEECH_SECONDS: Seconds = 0.3  # between two words' letters; a longer gap is a pause whatever the VAD says
+_MIN_PIECE_SECONDS: Seconds = 0.4
+
+# Cutting a line that is partly wrong. A subtitle of two rows has about 80 characters.
+_SPLIT_ABOVE_CHARS = 100
+_MIN_PARTLY_WRONG_COST, _MAX_PARTLY_WRONG_COST = 2.0, 4.0  # per letter
+_PIECE_CHARS = 70
+_MIN_SENTENCE_CHARS = 25  # a shorter piece could pass by chance
+_MAX_SPLIT_CHAR_ERROR = 0.5
+# These are a little inside what the default recipe drops.
+_SPLIT_ABOVE_DISPUTE = 2.0
+_SPLIT_ABOVE_MARGIN = 8.0
+_SPLIT_ABOVE_PATH_COST = 35.0
+
+
+def _pause_seconds(gap: Span, vad: VadResult) -> Seconds:
+    """Return the length of the pause in the gap between two words' letters."""
+    seconds = gap.end - gap.start
+    return max(
+        seconds - overlap_seconds(gap, vad.speech_regions(gap, PAUSE_THRESHOLD)), seconds - _MAX_GAP_IN_SPEECH_SECONDS
+    )
+
+
+def _split_at_longest_pause(caption: CaptionLine, line: Line, vad: VadResult) -> list[CaptionLine]:
+    """Split a line in two at its longest pause, or return it whole if it has none."""
+    assert line.alignment
+    words = written_words(line.text, line.language, line.alignment.words)
+    pauses = [
+        (_pause_seconds(Span(before.end, after.start), vad), after.offset, (before.end + after.start) / 2)
+        for before, after in pairwise(words)
+        if min(before.end - words[0].start, words[-1].end - after.start) >= _MIN_PIECE_SECONDS
+    ]
+    seconds, offset, middle = max(pauses, default=(0.0, 0, 0.0))
+    if seconds < _MIN_PAUSE_SECONDS:
+        return [caption]
+    start, end = line.alignment.span
+    return split_at_offsets(replace(caption, text=line.text), [(offset, (middle - start) / (end - start))])
+
+
+def _has_no_place_to_end(alignment: LineAlignment, speech: Sequence[Span]) -> bool:
+    """Return whether a line is too long for a window, or runs into other speech. `speech` is that of all the lines."""
+    if alignment.span.end - alignment.span.start > WINDOW_SECONDS:
+        return True
+    # At an unclean edge the universal aligner is in doubt of the line itself, and a named one only of its neighbour.
+    if not (alignment.path_cost or (alignment.clean_start and alignment.clean_end)):
+        return True
+    first, last = alignment.words[0].start, alignment.words[-1].end
+    margins = Span(first - _MIN_PAUSE_SECONDS, first), Span(last, last + _MIN_PAUSE_SECONDS)
+    return any(overlap_seconds(margin, speech) for margin in margins)
+
+
+def cut_at_pauses(captions: list[CaptionLine], lines: list[Line], vad: VadResult) -> Iterator[CaptionLine]:
+    """Yield the lines, with each that gives a window no good place to end split at its longest pause.
+
+    Subtitles break where they are full, which is often in the middle of a phrase.
+    """
+    alignments = [line.alignment for line in lines if line.alignment]
+    speech = [Span(alignment.words[0].start, alignment.words[-1].end) for alignment in alignments]
+    for caption, line in zip(captions, lines, strict=True):
+        if line.alignment and _has_no_place_to_end(line.alignment, speech):
+            yield from _split_at_longest_pause(caption, line, vad)
+        else:
+            yield caption
+
+
+def _is_mostly_right(line: Line) -> bool:
+    """Return whether the CTC model finds most of a line in the audio."""
+    alignment = line.alignment
+    if alignment and alignment.path_cost:
+        return alignment.path_cost.per_letter <= MAX_COST_PER_LETTER
+    return bool(alignment and alignment.in_vocabulary and alignment.char_error <= _MAX_SPLIT_CHAR_ERROR)
+
+
+def _is_disputed(line: Line) -> bool:
+    """Return whether a line has words that are likely to get it dropped."""
+    alignment, scores = line.alignment, line.whisper_scores
+    if not alignment:
+        return True
+    if alignment.path_cost:
+        return alignment.path_cost.worst > _SPLIT_ABOVE_PATH_COST
+    if not scores:
+        return False
+    is_surprising = scores.dispute > _SPLIT_ABOVE_DISPUTE and not alignment.is_near_exact
+    return is_surprising or scores.competing_margin > _SPLIT_ABOVE_MARGIN
+
+
+def _is_worth_cutting_in_sentence(line: Line) -> bool:
+    """Return whether a disputed line is long, and the CTC model follows enough of it to tell where a piece ends.
+
+    The universal aligner disputes the odd right word too, so for it a good part of the line must be wrong.
+    """
+    if len(line.text) <= _SPLIT_ABOVE_CHARS:
+        return False
+    if line.alignment and line.alignment.path_cost:
+        return _MIN_PARTLY_WRONG_COST <= line.alignment.path_cost.per_letter <= _MAX_PARTLY_WRONG_COST
+    return _is_mostly_right(line)
+
+
+def cut_partly_wrong(captions: list[CaptionLine], lines: list[Line]) -> Iterator[CaptionLine]:
+    """Yield the lines, with each disputed one split into its sentences or, if it is long, into pieces."""
+    is_track_trusted = sum(map(_is_mostly_right, lines)) >= MIN_TRUSTED_FRACTION * len(lines)
+    for caption, line in zip(captions, lines, strict=True):
+        pieces, as_aligned = [], replace(caption, text=line.text)
+        if is_track_trusted and _is_disputed(line):
+            pieces = split_sentences(as_aligned, _MIN_SENTENCE_CHARS)
+            if _is_worth_cutting_in_sentence(line):
+                pieces = split_line(as_aligned, _PIECE_CHARS)
+        yield from pieces if len(pieces) > 1 else [caption]
