@@ -19,10 +19,12 @@ import soundfile
 from apache_beam import typehints
 from support import evidence_of, made_up_text, rows
 
+from owsmith.models import hub
 from owsmith.pipeline.fingerprints.audio import fingerprint_audio
 from owsmith.pipeline.ingest.concatenated_audio import decode_recording
 from owsmith.pipeline.measure.tracks import read_tracks
 from owsmith.schemas.evidence import AlignedTranslation, LanguagePosterior, Line, LineAlignment, LineScores, Word
+from owsmith.schemas.recipe import UNIVERSAL_ALIGNER
 from owsmith.schemas.recording import Span
 
 LINE_SECONDS = 4
@@ -158,7 +160,7 @@ def stand_ins():
         for module in ("runtime.runner", "takedown.run"):
             patch.setattr(f"owsmith.pipeline.{module}.Pool", PoolInThisProcess)
         patch.setattr("owsmith.pipeline.measure.recording.measure_recording", measure)
-        patch.setattr("owsmith.models.hub.fetch", lambda *_, **__: None)
+        patch.setattr("owsmith.models.hub.fetch", lambda *_, **__: hub._BUNDLED_MODELS[UNIVERSAL_ALIGNER])
         # The builds with real models keep these two, which choose the coders and prove that each step can be pickled.
         patch.setattr("apache_beam.typehints.trivial_inference.infer_return_type", lambda *_, **__: typehints.Any)
         patch.setattr("apache_beam.internal.pickler.roundtrip", lambda function: function)

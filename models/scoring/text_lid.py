@@ -27,6 +27,12 @@ def _label_to_iso639_3(label: str) -> str:
     return to_iso639_3(_WIKIPEDIA_CODES.get(code, code))
 
 
+@cache
+def text_lid_languages() -> frozenset[str]:
+    """Return the languages that the model knows."""
+    return frozenset(map(_label_to_iso639_3, _model().predict("", k=-1, threshold=-1)[0]))
+
+
 def is_long_enough_for_lid(text: str) -> bool:
     """Tell whether a text is long enough for its language ID to be more than a guess."""
     return len(text.encode()) >= _MIN_TEXT_BYTES

@@ -32,6 +32,11 @@ class TimedLine(NamedTuple):
 
     text: str
     words: Sequence[tuple[str, Seconds]] = ()
+    is_timed_by_universal_aligner: bool = False
+
+    def without_times(self) -> TimedLine:
+        """Return the line with the same words, which then match any reading of them."""
+        return self._replace(words=[(word, math.nan) for word, _ in self.words])
 
 
 class TextFingerprint(NamedTuple):

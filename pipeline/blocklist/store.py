@@ -112,12 +112,21 @@ class Takedowns:
         return merge_text_fingerprints(self.videos.values())
 
     @cached_property
+    def _text_fingerprint_without_audio(self) -> TextFingerprint:
+        heard = {audio.recording_id for audio in self.audio if audio.fingerprint}
+        return merge_text_fingerprints(text for video_id, text in self.videos.items() if video_id not in heard)
+
+    @cached_property
     def _audio_index(self) -> LandmarkIndex:
         return LandmarkIndex.from_fingerprints(audio.fingerprint for audio in sorted(self.audio))
 
     def copied_lines(self, lines: Sequence[TimedLine], spans: Mapping[int, Span], audio_fingerprint: bytes) -> set[int]:
         """Return the indices of a recording's lines that hold taken-down speech, by their text or by their audio."""
         by_text = lines_with_matching_text(lines, self._text_fingerprint)
+        if len(self._text_fingerprint_without_audio.hashes):
+            # These come from format 1. Their times are an English aligner's, and in other speech no one else's agree.
+            untimed = [line.without_times() if line.is_timed_by_universal_aligner else line for line in lines]
+            by_text |= lines_with_matching_text(untimed, self._text_fingerprint_without_audio)
         return by_text | lines_with_matching_audio(audio_fingerprint, spans, self._audio_index)
 
     def __or__(self, other: Takedowns) -> Takedowns:

@@ -30,6 +30,8 @@ from owsmith.schemas.selection import Measured, Selection
 from owsmith.schemas.units import Seconds
 
 _MAX_CHAR_ERROR_ALONE = 0.3  # where Whisper gives no second opinion
+_MAX_CHAR_ERROR = 0.7  # whatever Whisper says
+_MIN_TELLING_LETTERS = 12
 _FULL_GAIN = 4.0  # about that of a right line in clear speech
 _STRONG_GAIN = 2.0
 _UNINFORMATIVE_GAIN = 0.15  # a median gain this near zero, on right and wrong lines alike, tells nothing
@@ -54,16 +56,20 @@ def line_score(line: Line) -> float:
     return round(min(max(score, 0.0), 1.0), 4)
 
 
-def _is_written_in_other_language(line: Line, min_probability: float = 0.7) -> bool:
+def _is_written_in_other_language(line: Line) -> bool:
     """Return whether text language ID is sure of another language than the line's, and has enough text to be."""
     text_lid = line.text_lid
     if not text_lid:
         return False
-    return (
-        text_lid.probability > min_probability
-        and text_lid.label_probability < 0.02
-        and is_long_enough_for_lid(line.text)
+    return text_lid.probability > 0.7 and text_lid.label_probability < 0.02 and is_long_enough_for_lid(line.text)
+
+
+def _is_unrelated(line: Line, alignment: LineAlignment) -> bool:
+    """Return whether the aligner hears next to nothing of a line. Whisper would approve if it is a translation."""
+    may_be_misheard = (
+        alignment.letters < _MIN_TELLING_LETTERS and line.audio_lid and line.audio_lid.label_probability >= 0.5
     )
+    return alignment.char_error > _MAX_CHAR_ERROR and not may_be_misheard
 
 
 @dataclass(frozen=True)
@@ -73,18 +79,15 @@ class _Rules:
     settings: FilterSettings
     language: str
     median_char_error: float
-    hypothesis_length_ratio: float  # hypothesis letters for each written one; romanising may lose the vowels
     is_foreign: bool  # the speech is plainly in another language than the track
     is_whisper_uninformative: bool
     is_subtitled: bool
-    reads_as_english: bool  # though it is not; Whisper translates into English, and takes that for a transcript
     path_rules: PathRules
 
     @classmethod
     def of(cls, track: Track, settings: FilterSettings) -> _Rules:
         alignments = [line.alignment for line in track.lines if line.alignment and line.alignment.letters]
         char_errors = [alignment.char_error for alignment in alignments if alignment.in_vocabulary]
-        length_ratios = [alignment.hypothesis_letters / alignment.letters for alignment in alignments]
         gains = [abs(line.whisper_scores.gain) for line in track.lines if line.whisper_scores]
         audio_lids = [line.audio_lid for line in track.lines if line.audio_lid]
         agreeing = [lid for lid in audio_lids if lid.language == track.language_heard and lid.probability > 0.5]
@@ -93,11 +96,9 @@ class _Rules:
             settings,
             track.language,
             median_char_error=median(char_errors or [0.0]),
-            hypothesis_length_ratio=max(median(length_ratios or [1.0]), 1.0),
             is_foreign=sounds_foreign and len(agreeing) >= _FOREIGN_LINE_FRACTION * len(audio_lids),
             is_whisper_uninformative=median(gains or [0.0]) < _UNINFORMATIVE_GAIN,
             is_subtitled=bool(track.subtitle_language),
-            reads_as_english=track.language_read == "eng" and track.language != "eng",
             path_rules=PathRules.of(track.lines),
         )
 
@@ -107,7 +108,7 @@ class _Rules:
 
     def _omits_speech(self, alignment: LineAlignment) -> bool:
         """Return whether the hypothesis is so much longer than the line that the line must leave words out."""
-        scale, margin = (1.15, 2) if alignment.in_vocabulary else (1.4 * self.hypothesis_length_ratio, 4)
+        scale, margin = (1.15, 2) if alignment.in_vocabulary else (1.4, 4)
         return alignment.hypothesis_letters > scale * alignment.letters + margin
 
     def _whisper_confirms(self, scores: LineScores, alignment: LineAlignment, strict: bool) -> bool:
@@ -122,9 +123,6 @@ class _Rules:
         return passes and (alignment.in_vocabulary or not self._omits_speech(alignment))
 
     def _is_other_language(self, line: Line, audio_lid: LanguagePosterior, alignment: LineAlignment) -> bool:
-        is_english = line.text_lid and line.text_lid.language == "eng" and _is_written_in_other_language(line, 0.5)
-        if self.reads_as_english and is_english and not alignment.in_vocabulary:
-            return True
         if audio_lid.label_probability >= 0.5 or (
             alignment.in_vocabulary and alignment.char_error <= _MAX_CHAR_ERROR_ALONE
         ):
@@ -165,6 +163,8 @@ class _Rules:
             return Reason.MISMATCH
         if alignment.is_near_exact and alignment.char_error <= self.max_char_error and not strict:
             return None
+        if line.language == self.language and _is_unrelated(line, alignment):
+            return Reason.MISMATCH
         if not line.audio_lid:  # Whisper takes at most 30 s
             return None if alignment.is_exact else Reason.TOO_LONG
         if not scores:

@@ -20,7 +20,7 @@ from owsmith.pipeline.ingest.archives import UnpackedFiles, unpack_audio
 from owsmith.pipeline.ingest.concatenated_audio import decode_recording
 from owsmith.pipeline.measure.language_id import detect_audio_language
 from owsmith.pipeline.measure.models import Models
-from owsmith.pipeline.measure.tracks import choose_track, manifest_tracks, read_tracks
+from owsmith.pipeline.measure.tracks import choose_track, manifest_tracks, read_tracks, text_fits
 from owsmith.pipeline.runtime.spare_cores import map_on_spare_cores
 from owsmith.schemas.errors import BadRecording
 from owsmith.schemas.evidence import MIN_ADAPTATION_SECONDS, PathCost
@@ -46,12 +46,13 @@ def _candidates(
         if recording.parts and not cues:
             return
         tracks = list(manifest_tracks(recording, cues, decoded)) if recording.parts else read_tracks(recording)
+        tracks = [track for track in tracks if text_fits(track, audio.duration)]
         audio.length = min(audio.length, round(seconds * SAMPLE_RATE))
         vad = VadResult.from_audio(audio, models.vad_model())
         audio_lid = detect_audio_language(audio, vad, models.whisper())
-        track = choose_track(tracks, audio_lid, recording.language)
-        if track.transcript_language(audio_lid) != language:
+        if not (tracks := [track for track in tracks if track.transcript_language(audio_lid) == language]):
             return
+        track = choose_track(tracks, audio_lid, language)
         states, emissions = states_and_emissions(audio, vad, aligner)
     captions = [line for line in track.lines if not line.cue or line.cue.start < seconds]
     aligned = align_track_lines(captions, language, emissions, vad, aligner)

@@ -10,7 +10,7 @@ import numpy as np
 
 from owsmith.io.audio import Audio
 from owsmith.language.codes import UNDETERMINED, confusable_languages, language_probability, most_probable_language
-from owsmith.models.scoring.text_lid import is_long_enough_for_lid
+from owsmith.models.scoring.text_lid import is_long_enough_for_lid, text_lid_languages
 from owsmith.models.scoring.whisper_scorer import WhisperScorer
 from owsmith.models.vad.speech_regions import SPEECH_THRESHOLD, VAD_FRAME_SECONDS, VadResult
 from owsmith.schemas.evidence import LanguagePosterior, Line
@@ -33,6 +33,9 @@ _MIN_PROBABILITY_AGAINST_UNKNOWN = 0.9
 
 # A track without a tag.
 _DECISIVE_TEXT_PROBABILITY = 0.8
+_DECISIVE_UNHEARD_TEXT_PROBABILITY = 0.6  # for a language that Whisper lacks, and so cannot confirm
+_MIN_AGREEMENT = 0.08  # the product of the two models' probabilities
+_DECISIVE_ENGLISH_PROBABILITY = 0.9
 _TRACK_SMOOTHING = 0.02
 
 # The odds that a line is in another language than its track: from each model, and from the two together.
@@ -80,10 +83,13 @@ def track_text_language(tag: str, text_lid: dict[str, float]) -> str:
 def _may_overrule(language: str, other: str, text_lid: dict[str, float], audio_lid: dict[str, float]) -> bool:
     """Return whether language ID can tell `other` from `language` here.
 
-    If Whisper lacks `language`, it can only where neither model has any doubt: English that is tagged as Afar, say.
+    If Whisper lacks `language`, it can only where neither model has any doubt: German that is tagged as Esperanto, say.
+    If both lack it, any neighbour would leave them as sure. That leaves English, which uploaders tag at random.
     """
     if not confusable_languages(language).isdisjoint(audio_lid):
         return True
+    if other != "eng" and language not in {*text_lid_languages(), UNDETERMINED}:
+        return False
     probability = min(language_probability(text_lid, other), language_probability(audio_lid, other))
     return probability >= _MIN_PROBABILITY_AGAINST_UNKNOWN
 
@@ -100,16 +106,27 @@ def track_language(tag: str, text_lid: dict[str, float], audio_lid: dict[str, fl
 
 
 def _untagged_track_language(text_lid: dict[str, float], audio_lid: dict[str, float]) -> str:
-    """Return the text's language if it is beyond doubt, or else the best by the product of the two models."""
+    """Return the text's language if it is beyond doubt, or else one that both models support, or else `und`."""
     text_language = most_probable_language(text_lid)
-    if text_lid.get(text_language, 0) > _DECISIVE_TEXT_PROBABILITY or not audio_lid:
+    decisive = _DECISIVE_TEXT_PROBABILITY if text_language in audio_lid else _DECISIVE_UNHEARD_TEXT_PROBABILITY
+    if text_lid.get(text_language, 0) > decisive:
         return text_language
     # The few words of a short clip mislead fastText more often than its sound misleads Whisper.
     joint = {
         language: (text_lid.get(language, 0) + _TRACK_SMOOTHING) * (probability + _TRACK_SMOOTHING)
         for language, probability in audio_lid.items()
     }
-    return most_probable_language(joint)
+    language = most_probable_language(joint)
+    agreement = language_probability(text_lid, language) * language_probability(audio_lid, language)
+    # Whisper seldom takes another language for English, whatever a word or two may read as.
+    is_english = language == "eng" and audio_lid[language] >= _DECISIVE_ENGLISH_PROBABILITY
+    return language if agreement >= _MIN_AGREEMENT or is_english else UNDETERMINED
+
+
+def stated_or_heard_language(stated: str, audio_lid: dict[str, float]) -> str:
+    """Return the language of speech that has no transcript: the one heard, unless Whisper lacks the stated one."""
+    is_unheard = stated != UNDETERMINED and confusable_languages(stated).isdisjoint(audio_lid)
+    return stated if is_unheard else most_probable_language(audio_lid)
 
 
 def line_language(line: Line, text_lid: dict[str, float], audio_lid: dict[str, float]) -> str:

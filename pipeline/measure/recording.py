@@ -11,15 +11,16 @@ from owsmith.pipeline.ingest.archives import UnpackedFiles
 from owsmith.pipeline.ingest.concatenated_audio import ConcatenatedAudio, decode_recording
 from owsmith.pipeline.measure import subtitles
 from owsmith.pipeline.measure.align_track import align_track
-from owsmith.pipeline.measure.language_id import detect_audio_language
+from owsmith.pipeline.measure.language_id import detect_audio_language, stated_or_heard_language
 from owsmith.pipeline.measure.models import Models
 from owsmith.pipeline.measure.nospeech import find_silences
 from owsmith.pipeline.measure.owsm_v4 import measure_as_owsm_v4
+from owsmith.pipeline.measure.track_by_sound import choose_track_by_sound
 from owsmith.pipeline.measure.tracks import (
     CaptionTrack,
-    choose_track,
     manifest_tracks,
     read_tracks,
+    text_fits,
     uploaded_translations,
 )
 from owsmith.pipeline.measure.translated_tracks import match_translated_track
@@ -30,10 +31,6 @@ from owsmith.schemas.evidence import Evidence, Track, TrackKind
 from owsmith.schemas.reasons import Reason
 from owsmith.schemas.recipe import MeasureSettings
 from owsmith.schemas.recording import Recording
-from owsmith.schemas.units import Seconds
-
-# Three times the fastest speech: an excerpt under a longer text is still worth aligning.
-_MAX_LETTERS_PER_SECOND = 60
 
 
 class _MeasuredTrack(NamedTuple):
@@ -43,13 +40,6 @@ class _MeasuredTrack(NamedTuple):
     alignment: TrackAlignment
     spoken_language: str
     is_subtitled: bool = False  # the track translates the speech, and is timed by its cues
-
-
-def _check_text_fits(track: CaptionTrack, duration: Seconds) -> None:
-    """Raise `BadRecording` if the track has far more text than the audio could hold."""
-    letters = sum(char.isalnum() for line in track.lines for char in line.text)
-    if letters > _MAX_LETTERS_PER_SECOND * duration:
-        raise BadRecording(Reason.TOO_MUCH_TEXT, f"{track.name} has {letters} letters for {duration:.1f} s of audio")
 
 
 def _measure_subtitles(
@@ -72,8 +62,11 @@ def _measure_best_track(
     models: Models,
 ) -> _MeasuredTrack:
     """Choose a track and align it. If the recording proves to have no transcript, fall back on a translation."""
-    track = choose_track(tracks, audio_lid, recording.language)
-    _check_text_fits(track, decoded.audio.duration)
+    track = choose_track_by_sound(tracks, audio_lid, recording.language, decoded.audio, vad, models)
+    if not text_fits(track, duration := decoded.audio.duration):
+        raise BadRecording(
+            Reason.TOO_MUCH_TEXT, f"{track.name} has {track.letter_count} letters for {duration:.1f} s of audio"
+        )
     if not has_transcript:
         longest = max(tracks, key=lambda track: track.char_count)
         language = most_probable_language(audio_lid) if recording.language == UNDETERMINED else recording.language
@@ -88,7 +81,9 @@ def _measure_best_track(
     track = replace(track, lines=captions)
     subtitle_track = subtitles.find_subtitles(track, tracks, alignment.lines, audio_lid, vad, models)
     if subtitle_track:
-        return _measure_subtitles(subtitle_track, most_probable_language(audio_lid), decoded, vad, models)
+        return _measure_subtitles(
+            subtitle_track, stated_or_heard_language(recording.language, audio_lid), decoded, vad, models
+        )
     return _MeasuredTrack(track, alignment, language)
 
 

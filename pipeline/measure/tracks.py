@@ -15,8 +15,11 @@ from owsmith.pipeline.text.split_lines import CaptionLine, cues_to_lines
 from owsmith.schemas.errors import BadRecording
 from owsmith.schemas.reasons import Reason
 from owsmith.schemas.recording import CaptionFile, Cue, Recording
+from owsmith.schemas.units import Seconds
 
 _TEXT_LID_SAMPLE_CHARS = 20_000
+# Three times the fastest speech: an excerpt under a longer text is still worth aligning.
+_MAX_LETTERS_PER_SECOND = 60
 
 _STATED_LANGUAGE_BONUS = 0.1  # the metadata counts for a little: it decides when Whisper has no view
 _TEXT_LID_SMOOTHING = 0.1
@@ -39,6 +42,10 @@ class CaptionTrack:
         return sum(len(line.text) for line in self.lines)
 
     @property
+    def letter_count(self) -> int:
+        return sum(char.isalnum() for line in self.lines for char in line.text)
+
+    @property
     def text_language(self) -> str:
         """Return the language that the track is written in, whatever is spoken."""
         return track_text_language(self.language_tag, self.text_lid)
@@ -46,6 +53,11 @@ class CaptionTrack:
     def transcript_language(self, audio_lid: dict[str, float]) -> str:
         """Return the track's language, supposing that it is a transcript of audio with this language ID."""
         return track_language(self.language_tag, self.text_lid, audio_lid)
+
+
+def text_fits(track: CaptionTrack, duration: Seconds) -> bool:
+    """Return whether audio of some length could hold a track's text, or a good part of it."""
+    return track.letter_count <= _MAX_LETTERS_PER_SECOND * duration
 
 
 def make_track(captions: Captions, name: str, tagged: str, automatic: bool) -> CaptionTrack:

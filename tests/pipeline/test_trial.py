@@ -11,7 +11,7 @@ import owsmith
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("suite", "limit", "most_error", "least_yield"), [("other", 2, 0.03, 0.7), ("identity", 6, 0.01, 0.85)]
+    ("suite", "limit", "most_error", "least_yield"), [("other", 2, 0.02, 0.85), ("identity", 6, 0.01, 0.85)]
 )
 def test_trial(shared_data, tmp_path, suite, limit, most_error, least_yield):
     def script(name, *arguments):

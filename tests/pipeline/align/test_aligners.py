@@ -191,8 +191,8 @@ def test_mms_loads_the_adapter_of_the_language_and_knows_only_those_that_it_has(
     assert georgian.log_probabilities(audio) == pytest.approx(expected, abs=1e-3)
     assert np.array_equal(general.aligner("eng").log_probabilities(audio), english)
     assert [file.name for file in cache.glob("adapter.*")] == ["adapter.kat.safetensors"]
-    assert [general.aligner_supports(code) for code in ("eng", "swa", "deu")] == [True, True, False]
-    assert general.aligner("deu") is general.aligner("eng")
+    monkeypatch.setattr(Models, "universal_aligner", lambda _, language: f"universal, for {language}")
+    assert general.aligner("swa").adapters and general.aligner("deu") == "universal, for deu"
     with pytest.raises(UserError, match="no adapter for deu"):
         models_of(aligners={"de": "someone/mms"}).aligner("deu")
 

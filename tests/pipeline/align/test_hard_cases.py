@@ -8,10 +8,7 @@ import owsmith
 from owsmith.models.vad.speech_regions import VAD_FRAME_SECONDS, VadResult
 from owsmith.pipeline.align.boundaries import find_boundaries
 from owsmith.pipeline.align.emissions import Emissions, GreedyHypothesis, confident_frames
-from owsmith.pipeline.measure.align_track import _split_at_longest_pause
 from owsmith.pipeline.text.competing_hypotheses import competing_hypotheses
-from owsmith.pipeline.text.split_lines import CaptionLine
-from owsmith.schemas.evidence import Line, LineAlignment, Word
 from owsmith.schemas.recording import Span
 
 
@@ -90,24 +87,6 @@ def test_a_competing_hypothesis_differs_in_one_place_and_by_more_than_spelling(l
     assert competing_hypotheses(label, hypothesis, "eng") == expected
 
 
-def test_a_line_that_runs_into_a_cough_is_cut_at_its_own_pause():
-    times, words = (
-        np.arange(0, 5, VAD_FRAME_SECONDS),
-        (Word("so", 0, 0.4), Word("now", 0.5, 1), Word("i", 2, 2.2), Word("will", 2.3, 3)),
-    )
-    voice, own = (
-        VadResult(np.where((times > 1.1) & (times < 1.9), 0.0, 1.0), 0 * times),
-        CaptionLine("raw", "So now, I will", "", Span(10, 16)),
-    )
-    line = Line("raw", own.text, alignment=LineAlignment(Span(0, 3), words, clean_end=False))
-    halves = _split_at_longest_pause(own, line, voice, [Span(3, 4)])
-    assert [(each.raw, each.text, each.cue) for each in halves] == [
-        ("raw", "So now,", (10, 13)),
-        ("", "I will", (13, 16)),
-    ]
-    assert _split_at_longest_pause(own, line, voice, []) == [own]
-
-
 def test_confident_frames_follow_the_posteriors_within_a_recording():
     logits = np.random.default_rng(0).normal(size=(3000, 27)).astype(np.float32)
     logits[np.arange(3000), np.arange(3000) % 27] += np.repeat([12, 3, 12], 1000)
@@ -116,12 +95,42 @@ def test_confident_frames_follow_the_posteriors_within_a_recording():
     assert confident[:900].all() and not confident[1000:2000].any() and confident[2100:].all()
 
 
+TIMES = np.arange(0, 6, VAD_FRAME_SECONDS)
+
+
+def between_two_lines(levels, letters, speech=0.4, spells_loosely=False):
+    """Return the boundaries of lines at 0 to 2 s and 4 to 6 s, at 0 dB, and the uncaptioned speech between them."""
+    vad = VadResult(speech + 0 * TIMES, np.where((TIMES > 2) & (TIMES < 4), levels, 0.0) - 20)
+    lines = [Span(0, 2), Span(4, 6)]
+    return find_boundaries(lines, [None] * 2, np.array(letters), vad, 6, lambda _: True, spells_loosely)
+
+
+def sound(start, end, decibels):
+    return np.where((start < TIMES) & (end > TIMES), decibels, -45)
+
+
 @pytest.mark.parametrize(
-    ("decibels", "letters", "is_speech"),
-    [(-20, [3.0, 3.2], False), (-3, [3.0, 3.2], True), (-20, [2.6, 3.0, 3.4], True)],
+    ("levels", "letters", "is_speech"),
+    [
+        (sound(2.9, 3.3, -20), [3.0, 3.2], False),
+        (sound(2.9, 3.3, -3), [3.0, 3.2], True),
+        (sound(2.5, 3.5, -20), [2.6, 3.0, 3.4], True),
+        (-12 + 4 * np.sin(30 * TIMES), [2.6, 3.0, 3.4], False),
+        (-5 + 4 * np.sin(30 * TIMES), [2.6, 3.0, 3.4], True),
+    ],
 )
-def test_only_brief_and_quiet_speech_in_a_gap_counts_as_background(decibels, letters, is_speech):
-    times = np.arange(0, 6, VAD_FRAME_SECONDS)
-    voice = VadResult(np.full(len(times), 0.4), np.where((times > 2) & (times < 4), decibels, 0.0) - 20)
-    _, uncaptioned = find_boundaries([Span(0, 2), Span(4, 6)], [None] * 2, np.array(letters), voice, 6, lambda _: True)
-    assert bool(uncaptioned) == is_speech
+def test_only_a_brief_far_voice_or_quieter_babble_counts_as_background(levels, letters, is_speech):
+    assert bool(between_two_lines(levels, letters)[1]) == is_speech
+
+
+def test_a_loosely_spelt_line_takes_in_the_sound_beside_it_and_a_stray_letter():
+    (first, second), uncaptioned = between_two_lines(sound(2.3, 2.6, 0), [2.4], spells_loosely=True)
+    assert 2.6 < first.span.end < 2.8 and second.span.start == pytest.approx(3.8) and not uncaptioned
+
+
+@pytest.mark.parametrize(("speech_end", "is_clean"), [(2.5, False), (3.5, True)])
+def test_a_loosely_spelt_line_is_not_cut_off_from_a_word_that_may_be_its_own(speech_end, is_clean):
+    is_speech = (speech_end > TIMES) | (TIMES > 4)
+    letters = np.arange(2.15, speech_end, 0.08)
+    (first, _), uncaptioned = between_two_lines(sound(2, speech_end, 0), letters, is_speech, spells_loosely=True)
+    assert uncaptioned and first.clean_end == is_clean

@@ -97,6 +97,20 @@ def test_lhotse_reads_the_same_windows(corpus):
     assert [cut.id for cut in lhotse.CutSet.from_shar(fields)] == [row["id"] for row in rows(corpus / "data/dev")]
 
 
+def test_windows_and_lhotses_alignment_have_the_words_as_written_with_their_times(corpus):
+    windows = {row["id"]: row for row in rows(corpus / "data")}
+    for cut in lhotse.CutSet.from_shar(in_dir=corpus / "shar"):
+        row, alignment = windows[cut.id], cut.supervisions[0].alignment
+        if row["task"] != "asr":
+            assert row["words"] is None and not alignment
+            continue
+        assert " ".join(word["text"] for word in row["words"]) == row["text"]
+        times = [word[edge] for word in row["words"] for edge in ("start", "end")]
+        assert times == sorted(times) and times[0] >= 0 and times[-1] <= row["duration"]
+        items = [{"text": item.symbol, "start": item.start, "end": round(item.end, 3)} for item in alignment["word"]]
+        assert items == row["words"]
+
+
 def test_datasets_reads_each_split(corpus, tmp_path):
     for name in (None, "eng"):
         loaded = datasets.load_dataset(str(corpus), name, cache_dir=tmp_path)

@@ -62,9 +62,9 @@ def test_one_wrong_word_fails_a_line_only_if_both_models_dispute_it(tmp_path):
         ({"hypothesis_letters": 90}, Reason.MISMATCH),
     ],
 )
-def test_in_a_language_that_the_aligner_lacks_whisper_decides(tmp_path, scores, reason):
+def test_in_a_stretch_that_the_aligner_cannot_make_out_whisper_decides(tmp_path, scores, reason):
     assert (
-        last_line_reason(tmp_path, spoken(TEXT, language="pol", in_vocabulary=False, char_error=0.8), **scores)
+        last_line_reason(tmp_path, spoken(TEXT, language="pol", in_vocabulary=False, char_error=0.6), **scores)
         == reason
     )
 
@@ -126,8 +126,11 @@ def test_the_recipes_filters(tmp_path, recipe, setting, reason):
     assert set(judge(recording, recipe.changed(filter=setting)).reasons) == {reason}
 
 
-def test_an_english_translation_does_not_pass_for_a_transcript(tmp_path):
-    lines = spoken(made_up_text(0, 5), language="spa", in_vocabulary=False, char_error=0.6)
-    english = [replace(line, text_lid=LanguagePosterior("eng", 0.6, 0.005)) for line in lines]
-    assert set(selected(tmp_path, "a", lines).reasons) == {None}
-    assert set(selected(tmp_path, "a", english, language_read="eng").reasons) == {Reason.WRONG_LANGUAGE}
+@pytest.mark.parametrize(
+    ("text", "heard", "reason"),
+    [(TEXT[0], 0.9, Reason.MISMATCH), ("Oh yes", 0.1, Reason.MISMATCH), ("Oh yes", 0.9, None)],
+)
+def test_an_english_translation_does_not_pass_for_a_transcript_whatever_whisper_says(tmp_path, text, heard, reason):
+    (line,) = spoken([text], start=60, in_vocabulary=False, char_error=1.1)
+    lines = [*spoken(TEXT), replace(line, audio_lid=LanguagePosterior("eng", heard, heard))]
+    assert selected(tmp_path, "a", lines).reasons[-1] == reason

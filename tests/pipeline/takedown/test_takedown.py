@@ -8,6 +8,7 @@ import re
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import layouts
 import lhotse
@@ -26,6 +27,7 @@ import owsmith
 from owsmith import UserError
 from owsmith.io import storage
 from owsmith.pipeline.blocklist.fingerprint import TimedLine, fingerprint_text, lines_with_matching_text
+from owsmith.pipeline.blocklist.store import BlockedAudio, Takedowns
 
 FORMATS = ["parquet", "shar", "espnet", "nemo"]
 
@@ -223,3 +225,16 @@ def test_a_copy_is_known_under_other_captions_and_another_reading_is_not(seed):
     assert lines_with_matching_text(timed(text, voice=1), fingerprint_text([TimedLine(line) for line in text])) == set(
         range(12)
     )
+
+
+@pytest.mark.model_free
+def test_a_format_1_entry_finds_copies_that_the_universal_aligner_times_differently():
+    def timed(voice, is_universal):
+        lines = spoken(made_up_text(0, 3), voice)
+        return [TimedLine(line.text, [word[:2] for word in line.alignment.words], is_universal) for line in lines]
+
+    format_1 = Takedowns({"gone": fingerprint_text(timed(0, False))})
+    with_audio = replace(format_1, audio=frozenset({BlockedAudio("gone", "digest", bytes(24))}))
+    assert format_1.copied_lines(timed(1, True), {}, b"") == {0, 1, 2}
+    assert not format_1.copied_lines(timed(1, False), {}, b"")
+    assert not with_audio.copied_lines(timed(1, True), {}, b"")
