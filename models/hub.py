@@ -115,7 +115,8 @@ def _fetch_from_hub(name: str, progress: bool, one_of: Sequence[str]) -> Path:
     except UserError:
         raise
     except Exception as error:  # the hub's client lets its HTTP library's errors through, of many kinds
-        if cached := _find_in_cache(repository, revision or None):
+        cached = _find_in_cache(repository, revision or None)
+        if cached and (is_espnet(cached) or _has_weights(cached)):  # a download may have stopped half way
             return cached
         raise UserError(
             f"The model {name} could not be fetched ({type(error).__name__}): "

@@ -15,7 +15,7 @@ from pathlib import Path
 import av
 import numpy as np
 from huggingface_hub import hf_hub_download
-from piper import PiperVoice, SynthesisConfig
+from piper_tts import PiperVoice, SynthesisConfig
 
 SAMPLE = Path(__file__).resolve().parent.parent / "owsmith" / "sample"
 RATE = 22_050

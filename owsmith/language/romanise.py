@@ -3,6 +3,7 @@
 Each kind of script goes to the library that reads it best:
 
 - Japanese to Sudachi, since a kanji's reading depends on the word that it is in.
+- Cantonese to ToJyutping.
 - Other Chinese characters to anyascii, which gives their commonest reading in Mandarin.
 - Latin letters to anyascii too, except for the accented ones that stand for a sound of their own.
 - All else to uroman, which supplies the inherent vowels of Indic scripts and reorders Thai's.
@@ -42,6 +43,7 @@ _JAPANESE_RUN = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}ー]{1,1000}")
 _JAPANESE_PARTICLE = "助詞"
 _PARTICLE_READINGS = {"は": "ワ", "へ": "エ", "を": "オ"}
 _DROP_LENGTH_MARKS = str.maketrans("", "", "ッっー")
+_JYUTPING_SOUNDS = str.maketrans({"j": "y", "z": "j", "c": "ch"})
 _NOT_A_TO_Z = regex.compile(r"[^a-z]+")
 
 _library_lock = threading.Lock()  # neither uroman's nor Sudachi's objects may be used by two threads at once
@@ -82,8 +84,18 @@ def _japanese_pieces(run: str) -> Iterator[_Piece]:
         yield morpheme.begin(), morpheme.end(), romanise(reading.translate(_DROP_LENGTH_MARKS), UNDETERMINED)
 
 
+def _cantonese_pieces(text: str) -> Iterator[_Piece]:
+    import ToJyutping
+
+    for index, (_, syllable) in enumerate(ToJyutping.get_jyutping_list(text)):
+        if syllable:
+            yield index, index + 1, syllable.translate(_JYUTPING_SOUNDS)
+
+
 def _pieces(text: str, language: str) -> Iterator[_Piece]:
     """Yield the pieces of a text whose letters depend on their neighbours."""
+    if language == "yue":
+        yield from _cantonese_pieces(text)
     is_japanese = language == "jpn"
     for run in (_JAPANESE_RUN if is_japanese else _OTHER_SCRIPT_RUN).finditer(text):
         for start, end, letters in _japanese_pieces(run[0]) if is_japanese else _uroman_pieces(run[0], language):

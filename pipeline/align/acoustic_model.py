@@ -13,7 +13,8 @@ from owsmith.models.scoring.ctc_aligner import CtcModel, LetterCtc
 from owsmith.models.scoring.universal_aligner import UniversalCtc
 from owsmith.models.scoring.word_piece_aligner import WordPieceCtc
 from owsmith.models.vad.speech_regions import SILENCE_THRESHOLD, VAD_FRAME_SECONDS, VadResult, true_runs
-from owsmith.pipeline.align.emissions import TOP_K, Emissions
+from owsmith.pipeline.align.alphabet import Alphabet
+from owsmith.pipeline.align.emissions import TOP_K, Emissions, GreedyHypothesis, letter_uncertainty
 from owsmith.pipeline.align.word_pieces import pieces_to_letter_emissions
 from owsmith.pipeline.runtime.spare_cores import map_on_spare_cores
 from owsmith.schemas.recording import Span
@@ -24,8 +25,12 @@ _MAX_CHUNK_SECONDS = 12.0
 _CONTEXT_SECONDS = 0.2
 _MIN_SKIPPED_SILENCE_SECONDS: Seconds = 3.0  # a silence at least this long is skipped
 _SILENCE_MARGIN_SECONDS = 1.0  # the model still runs on this much at each end of a skipped silence
+_PROGRESS = (0.05, 0.85)  # the part of a recording's progress that the CTC model stands for
 
-_map_chunks = partial(map_on_spare_cores, progress=(0.05, 0.85))
+# Deciding that a recording is too unclear for a named aligner.
+_MAX_MEAN_UNCERTAINTY = 0.15
+_MIN_SAMPLED_CHUNKS = 3
+_MAX_SAMPLE_STRIDE = 8
 
 
 def _spans_between_silences(vad: VadResult, duration: Seconds) -> Iterator[Span]:
@@ -38,10 +43,11 @@ def _spans_between_silences(vad: VadResult, duration: Seconds) -> Iterator[Span]
     yield Span(start, duration)
 
 
-def _chunks(vad: VadResult, duration: Seconds, frame_rate: float, num_frames: int) -> list[slice]:
-    """Return the ranges of CTC frames to run the model on. None is empty."""
+def _chunks(audio: Audio, vad: VadResult, hop: int) -> list[slice]:
+    """Return the ranges of CTC frames, of `hop` samples each, to run the model on. None is empty."""
+    frame_rate, num_frames = SAMPLE_RATE / hop, audio.length // hop
     chunks = []
-    for span in _spans_between_silences(vad, duration):
+    for span in _spans_between_silences(vad, audio.duration):
         for start, end in vad.split_at_pauses(span, _MAX_CHUNK_SECONDS):
             first, last = round(start * frame_rate), min(round(end * frame_rate), num_frames)
             if first < last:
@@ -64,26 +70,61 @@ def _blank_emissions(audio: Audio, model: LetterCtc) -> Emissions:
 
 
 def _run_on_chunks[Rows: (np.ndarray, Tensor)](
-    network: Callable[[np.ndarray], Rows], store: Callable[[slice, Rows], None], audio: Audio, vad: VadResult, hop: int
+    network: Callable[[np.ndarray], Rows],
+    store: Callable[[slice, Rows], None],
+    audio: Audio,
+    hop: int,
+    chunks: list[slice],
+    progress: tuple[float, float] = _PROGRESS,
 ) -> None:
-    """Run a network on each chunk of a recording, and call `store` with the chunk's frames and its output."""
-    _map_chunks(
-        lambda frames: store(frames, run_on_frames(network, audio, hop, frames, _CONTEXT_SECONDS)),
-        _chunks(vad, audio.duration, SAMPLE_RATE / hop, audio.length // hop),
+    """Run a network on some chunks of a recording, and call `store` with each chunk's frames and its output."""
+    map_on_spare_cores(
+        lambda frames: store(frames, run_on_frames(network, audio, hop, frames, _CONTEXT_SECONDS)), chunks, progress
     )
+
+
+def _fill_emissions(
+    emissions: Emissions, audio: Audio, model: LetterCtc, chunks: list[slice], progress: tuple[float, float] = _PROGRESS
+) -> None:
+    def store(frames: slice, log_probabilities: np.ndarray) -> None:
+        emissions.set_frames(frames, Emissions.from_log_probabilities(log_probabilities))
+
+    _run_on_chunks(model.log_probabilities, store, audio, model.frame_samples, chunks, progress)
 
 
 def compute_emissions(audio: Audio, vad: VadResult, model: CtcModel, language: str) -> Emissions:
     """Compute the letter-level CTC emissions of a whole recording. Frames in skipped silences are blank."""
     if isinstance(model, WordPieceCtc):
-        tokens, margins = model.greedy_tokens(audio, vad, language, _map_chunks)
+        tokens, margins = model.greedy_tokens(audio, vad, language, partial(map_on_spare_cores, progress=_PROGRESS))
         return pieces_to_letter_emissions(model, tokens, margins, language, audio.length // model.frame_samples)
     emissions = _blank_emissions(audio, model)
+    _fill_emissions(emissions, audio, model, _chunks(audio, vad, model.frame_samples))
+    return emissions
 
-    def store(frames: slice, log_probabilities: np.ndarray) -> None:
-        emissions.set_frames(frames, Emissions.from_log_probabilities(log_probabilities))
 
-    _run_on_chunks(model.log_probabilities, store, audio, vad, model.frame_samples)
+def _is_unclear(emissions: Emissions, model: CtcModel) -> bool:
+    greedy = GreedyHypothesis.from_emissions(emissions, model.blank, Alphabet(model.symbols).letter_of_column)
+    uncertainty = letter_uncertainty(emissions, greedy)
+    return bool(uncertainty.sum() > _MAX_MEAN_UNCERTAINTY * len(uncertainty))
+
+
+def emissions_if_clear(audio: Audio, vad: VadResult, model: CtcModel, language: str) -> Emissions | None:
+    """Return what `compute_emissions` would, or None if the model cannot make out the recording's speech.
+
+    A sample of the chunks decides, so that little is spent on a model that is then not used.
+    """
+    if isinstance(model, WordPieceCtc):
+        emissions = compute_emissions(audio, vad, model, language)
+        return None if _is_unclear(emissions, model) else emissions
+    emissions, chunks = _blank_emissions(audio, model), _chunks(audio, vad, model.frame_samples)
+    sampled = slice(None, None, min(max(len(chunks) // _MIN_SAMPLED_CHUNKS, 1), _MAX_SAMPLE_STRIDE))
+    start, end = _PROGRESS
+    middle = start + (end - start) / sampled.step
+    _fill_emissions(emissions, audio, model, chunks[sampled], (start, middle))
+    if _is_unclear(emissions, model):
+        return None
+    del chunks[sampled]
+    _fill_emissions(emissions, audio, model, chunks, (middle, end))
     return emissions
 
 
@@ -95,7 +136,7 @@ def emissions_by_head(audio: Audio, vad: VadResult, model: UniversalCtc, heads: 
         for emissions, head in zip(by_head, heads, strict=True):
             emissions.set_frames(frames, Emissions.from_log_probabilities(model.read_states(states, head)))
 
-    _run_on_chunks(model.encoder.states, store, audio, vad, model.frame_samples)
+    _run_on_chunks(model.encoder.states, store, audio, model.frame_samples, _chunks(audio, vad, model.frame_samples))
     return by_head
 
 
@@ -108,5 +149,5 @@ def states_and_emissions(audio: Audio, vad: VadResult, model: UniversalCtc) -> t
         all_states[frames] = states
         emissions.set_frames(frames, Emissions.from_log_probabilities(model.read_states(states)))
 
-    _run_on_chunks(model.encoder.states, store, audio, vad, model.frame_samples)
+    _run_on_chunks(model.encoder.states, store, audio, model.frame_samples, _chunks(audio, vad, model.frame_samples))
     return all_states, emissions

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import regex
 from rapidfuzz.distance import Levenshtein
 
 from owsmith.models.scoring.ctc_aligner import CtcModel
@@ -35,7 +36,7 @@ _MAX_CER_FOR_OFFSETS = 0.5  # where the model is confident, a line that matches 
 _EDIT_WINDOW_LETTERS = 10  # the window in which `max_local_edits` counts edits
 _NEARBY_SECONDS = 3.0  # how far around a line the hypothesis is searched for its optional words
 _SLOW_LETTERS_PER_SECOND = 8
-_MIN_CONFIDENT_FRACTION = 0.75
+_SENTENCE_END = regex.compile(r"[\p{Sentence_Terminal}…]\W*$")
 
 
 class TrackAlignment(NamedTuple):
@@ -44,13 +45,6 @@ class TrackAlignment(NamedTuple):
     lines: list[Line]
     uncaptioned: list[Span]  # speech that no line covers
     uncaptioned_hypotheses: Sequence[str] = ()  # the greedy hypothesis at the start of each span of `uncaptioned`
-
-
-def can_make_out(emissions: Emissions, model: CtcModel) -> bool:
-    """Tell whether a model is confident of its hypothesis in most of a recording's speech."""
-    greedy = GreedyHypothesis.from_emissions(emissions, model.blank, Alphabet(model.symbols).letter_of_column)
-    confident = confident_frames(emissions, greedy)[greedy.letter_frames]
-    return bool(confident.sum() > _MIN_CONFIDENT_FRACTION * len(confident))
 
 
 def alphabet_of(model: CtcModel) -> Alphabet:
@@ -206,7 +200,14 @@ class _Aligner:
             return alignment
         letter_ids, frames = self.alphabet.encode(line.letters), range(*self._frame_range(span))
         cost = path_cost(self._emissions, self.alphabet.letter_of_column, letter_ids, letters, frames)
-        return replace(alignment, in_vocabulary=False, path_cost=cost)
+        # In the middle of a sentence it is no cause for doubt that the speech goes on.
+        return replace(
+            alignment,
+            in_vocabulary=False,
+            path_cost=cost,
+            clean_start=alignment.clean_start or line.label[0].islower(),
+            clean_end=alignment.clean_end or not _SENTENCE_END.search(line.label),
+        )
 
 
 def _to_milliseconds(span: Span) -> Span:

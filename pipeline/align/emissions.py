@@ -85,17 +85,21 @@ class GreedyHypothesis:
         return " ".join(text.split())
 
 
+def letter_uncertainty(emissions: Emissions, greedy: GreedyHypothesis) -> np.ndarray:
+    """Return one minus the posterior of each letter of the greedy hypothesis."""
+    return 1 - 1 / np.exp(-emissions.costs[greedy.letter_frames]).sum(1)
+
+
 def confident_frames(emissions: Emissions, greedy: GreedyHypothesis) -> np.ndarray:
     """Return a mask of the frames around which the model is confident of its hypothesis.
 
-    A letter's uncertainty is one minus its posterior, and is averaged over the neighbouring letters. The mask is False
-    where reverberation, noise or hurried speech leaves the model as unsure as it is in a language that it lacks.
+    Each letter's uncertainty is averaged with its neighbours'. The mask is False where reverberation, noise or hurried
+    speech leaves the model as unsure as it is in a language that it lacks.
     """
     num_frames, num_letters = len(emissions.columns), len(greedy.letter_frames)
     if not num_letters:
         return np.ones(num_frames, bool)
-    uncertainty = 1 - 1 / np.exp(-emissions.costs[greedy.letter_frames]).sum(1)
-    cumulative = np.append(0, np.cumsum(uncertainty))
+    cumulative = np.append(0, np.cumsum(letter_uncertainty(emissions, greedy)))
     positions = np.arange(num_letters)
     first = (positions - _CONFIDENCE_RADIUS_LETTERS).clip(0)
     last = (positions + _CONFIDENCE_RADIUS_LETTERS + 1).clip(max=num_letters)

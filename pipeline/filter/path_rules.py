@@ -10,6 +10,7 @@ from owsmith.schemas.recipe import FilterSettings
 
 _MAX_STRICT_COST_PER_LETTER = 1.5  # in a track whose lines are mostly wrong
 _NATS_PER_DISPUTE = 5.0
+_GAIN_SLACK = 1.0  # for a line with a cheap path: Whisper gains little on short lines in a language that it knows badly
 # A track's medians include this many typical values, or a track of one line would be measured against itself.
 _PRIOR_LINES = 3
 _TYPICAL_WORST_COST = 12.0
@@ -38,7 +39,8 @@ class PathRules:
             return False
         excess = cost.worst - self.median_worst_cost
         if scores:
-            if scores.gain < settings.min_witness_gain:
+            slack = _GAIN_SLACK if cost.per_letter <= _MAX_STRICT_COST_PER_LETTER and not strict else 0.0
+            if scores.gain < settings.min_witness_gain - slack:
                 return False
             excess_dispute = max(scores.dispute - self.median_dispute, 0)
             excess += _NATS_PER_DISPUTE * excess_dispute / max(self.median_dispute, _TYPICAL_DISPUTE)

@@ -4,8 +4,8 @@ from owsmith.io.audio import Audio
 from owsmith.models.scoring.ctc_aligner import CtcModel
 from owsmith.models.scoring.universal_aligner import UniversalCtc
 from owsmith.models.vad.speech_regions import VadResult
-from owsmith.pipeline.align.acoustic_model import compute_emissions, emissions_by_head
-from owsmith.pipeline.align.aligner import TrackAlignment, align_track_lines, can_make_out
+from owsmith.pipeline.align.acoustic_model import compute_emissions, emissions_by_head, emissions_if_clear
+from owsmith.pipeline.align.aligner import TrackAlignment, align_track_lines
 from owsmith.pipeline.align.emissions import Emissions
 from owsmith.pipeline.align.folds import held_out_emissions
 from owsmith.pipeline.ingest.concatenated_audio import ConcatenatedAudio
@@ -21,8 +21,7 @@ def _model_and_emissions(
     """Run the language's CTC model. In audio that a named one cannot make out, the universal one takes its place."""
     model = models.aligner(language)
     if not isinstance(model, UniversalCtc):
-        emissions = compute_emissions(audio, vad, model, language)
-        if can_make_out(emissions, model):
+        if emissions := emissions_if_clear(audio, vad, model, language):
             return model, emissions
         model = models.universal_aligner(language)
     if heads := models.heads_for(language, model):

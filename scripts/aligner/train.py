@@ -44,15 +44,15 @@ _MARGIN_SECONDS = (0.1, 0.5)  # of the silence that is left at each end of a cli
 _MUSIC_CHUNKS_PER_COPY = 30  # with no speech in them
 
 # The language is hidden from half of the examples, so that the head also learns to read one that it is not told.
-_SCHEDULE = HeadSchedule(epochs=3, batch_size=6, peak_learning_rate=2e-3, language_dropout=0.5)
+_SCHEDULE = HeadSchedule(epochs=6, batch_size=6, peak_learning_rate=2e-3, language_dropout=0.5)
 _DROPOUT = 0.1
 
 
 def _is_usable(row: dict[str, Any]) -> bool:
-    """Return whether a clip can be trained on. Cantonese cannot, since its characters are romanised as Mandarin."""
+    """Return whether a clip can be trained on."""
     is_allowed = "set" not in row or row["set"] in _SPEECH_SETS
     has_digits = any(char.isdigit() for char in row["text"])  # how they were read is not known
-    return is_allowed and row["language"] != "yue" and row["duration"] <= _MAX_CLIP_SECONDS and not has_digits
+    return is_allowed and row["duration"] <= _MAX_CLIP_SECONDS and not has_digits
 
 
 def _speech_range(clip: Clip, vad: SileroVad) -> tuple[int, int]:
@@ -118,13 +118,14 @@ def main(arguments: argparse.Namespace) -> None:
     logging.getLogger("owsmith").setLevel(logging.INFO)
     encoder = FrozenEncoder(_ENCODER, _ENCODER_LAYERS, choose_compute())
     teach, speech, world = (read_clips(arguments.data / name, _is_usable) for name in ("teach", "speech", "world"))
+    synthetic = read_clips(arguments.synthetic, _is_usable) if arguments.synthetic else {}
     voices = [clip.samples for clips in teach.values() for clip in clips]
     encode = partial(
         _encode_language, encoder=encoder, vad=SileroVad(), voices=voices, copies=arguments.copies, seed=arguments.seed
     )
     examples = _music_examples(encoder, _MUSIC_CHUNKS_PER_COPY * arguments.copies, arguments.seed)
     with ThreadPoolExecutor(cores) as threads:
-        for encoded in threads.map(encode, [*speech.values(), *world.values(), *teach.values()]):
+        for encoded in threads.map(encode, [*synthetic.values(), *speech.values(), *world.values(), *teach.values()]):
             examples += encoded
             print(f"Encoded {encoded[0].language}, after {time.perf_counter() - began:.0f} s", flush=True)
 
@@ -138,6 +139,7 @@ def main(arguments: argparse.Namespace) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that holds teach/, world/ and speech/")
+    parser.add_argument("--synthetic", type=Path, help="the folder that synthesise.py wrote")
     parser.add_argument("--out", type=Path, required=True, help="the folder for the head")
     parser.add_argument("--without-world", type=Path, help="a folder for a second head, which never hears world/")
     parser.add_argument("--copies", type=int, default=3, help="of the data; all but the first are augmented")

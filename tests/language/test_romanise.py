@@ -23,6 +23,7 @@ pytestmark = pytest.mark.model_free
         ("tha", "เขาไป", "khaopai"),  # both vowels are written before the consonant that they follow
         ("kor", "안녕", "anyeong"),
         ("zho", "一百个人", "yibaigeren"),
+        ("yue", "佢要去銀行 OK", "keoiyiuheoinganhongok"),
         ("jpn", "今日は東京へ", "kyouwatoukyoue"),
         ("ara", "كِتَاب", "kitab"),
     ],

@@ -38,7 +38,8 @@ def test_whisper_decides_a_close_case_only_as_far_as_it_knows_the_language(tmp_p
     assert reasons(tmp_path, *[(1, 10, 3, 0.5)] * 9, (1, 28, 3, 0.5))[-1] is None
     assert reasons(tmp_path, *[(1, 10, 3, 0.5)] * 9, (1, 28, 3, 3.5))[-1] == Reason.MISMATCH
     assert reasons(tmp_path, *[(1, 10, 3, 7.0)] * 9, (1, 28, 3, 10.0))[-1] is None
-    assert reasons(tmp_path, *[(1, 10, 3, 0.5)] * 9, (1, 10, 0, 0.5))[-1] == Reason.MISMATCH
+    assert reasons(tmp_path, *[(1, 10, 3, 0.5)] * 9, (2, 10, 0, 0.5))[-1] == Reason.MISMATCH
+    assert reasons(tmp_path, *[(1, 10, 3, 0.5)] * 9, (1, 10, 0, 0.5))[-1] is None
 
 
 def test_a_chance_match_in_the_wrong_track_is_dropped(tmp_path):
