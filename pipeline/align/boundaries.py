@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from owsmith.models.vad.speech_regions import PAUSE_THRESHOLD, SPEECH_THRESHOLD, VAD_FRAME_SECONDS, VadResult, true_runs
+from owsmith.models.vad.speech_regions import PAUSE_THRESHOLD, VadResult
+from owsmith.pipeline.align.gap_levels import between_adjoining_sounds, is_background
 from owsmith.schemas.recording import Span
 from owsmith.schemas.units import Seconds
 
@@ -25,21 +26,10 @@ _SAME_WORD_SECONDS = 0.12  # letters that are closer than this belong to one wor
 _MIN_PAUSE_SECONDS = 0.15  # a shorter pause is too short to cut in
 _MIN_SPEECH_SECONDS = 0.25  # less is a click or a breath
 _CERTAIN_SPEECH_SECONDS = 0.8  # this much is speech even if the model emitted no letter in it
-# Background speech is brief, and much quieter than the speaker just before and after it.
-_MAX_BACKGROUND_SECONDS = 0.6
-_MIN_BACKGROUND_DROP_DB = 12
-_SPEAKER_LEVEL_SECONDS = 2.0
-# Babble is somewhat quieter than the speaker, and never falls far below its own level, as one voice does.
-_MIN_BABBLE_DROP_DB = 5
-_MAX_BABBLE_RANGE_DB = 14
-_FLOOR_SECONDS = 3.0  # on each side of a gap, in which the noise floor is measured
-# An aligner that spells loosely also writes stray letters beside a line, and misses some of a line's own sounds.
+# An aligner that spells loosely also writes stray letters beside a line.
 _MAX_LETTER_STEP_SECONDS = 0.25  # between two letters of one stretch of speech
 _STRAY_SECONDS = 0.45
-_SOUND_REACH_SECONDS = 1.0
 _SOUND_MARGIN_SECONDS = 0.1
-_MAX_SOUND_DROP_DB = 10  # below the speaker's level
-_MIN_SOUND_RISE_DB = 20  # above the noise floor
 
 
 class LineBoundaries(NamedTuple):
@@ -71,29 +61,6 @@ def _utterances(vad: VadResult, span: Span) -> list[Span]:
     return utterances
 
 
-def _speaker_level_db(gap: Span, vad: VadResult) -> float:
-    """Return the level of the speech just before a gap or just after it, whichever is lower."""
-    before = vad.speech_level_db(Span(gap.start - _SPEAKER_LEVEL_SECONDS, gap.start))
-    after = vad.speech_level_db(Span(gap.end, gap.end + _SPEAKER_LEVEL_SECONDS))
-    return min(filter(math.isfinite, (before, after)), default=-math.inf)
-
-
-def _floor_db(gap: Span, vad: VadResult) -> float:
-    return vad.floor_db(Span(gap.start - _FLOOR_SECONDS, gap.end + _FLOOR_SECONDS))
-
-
-def _is_background(speech: Span, gap: Span, vad: VadResult) -> bool:
-    """Tell whether the speech in a gap is babble or a snatch of a distant voice, which show where the speaker pauses.
-
-    Longer speech by one voice is someone's turn to talk, however quiet it is.
-    """
-    level = vad.speech_level_db(Span(speech.start - _SAME_WORD_SECONDS / 2, speech.end + _SAME_WORD_SECONDS / 2))
-    drop = _speaker_level_db(gap, vad) - level
-    if drop > _MIN_BABBLE_DROP_DB and level - _floor_db(gap, vad) < _MAX_BABBLE_RANGE_DB:
-        return True
-    return speech.end - speech.start < _MAX_BACKGROUND_SECONDS and drop > _MIN_BACKGROUND_DROP_DB
-
-
 def _split_gap_by_letters(gap: Span, letter_times: list[Seconds], vad: VadResult) -> _GapSplit:
     """Split a gap in which the model is confident, so that the letters it emitted there mark the uncaptioned speech."""
     previous_end, next_start = gap
@@ -108,30 +75,19 @@ def _split_gap_by_letters(gap: Span, letter_times: list[Seconds], vad: VadResult
         speech_times += [regions[0].start, regions[-1].end]
     if speech_times:
         speech = Span(min(speech_times), max(speech_times))
-        if not _is_background(speech, gap, vad):
+        if not is_background(speech, gap, vad):
             return _GapSplit(previous_end, next_start, speech)
     return _GapSplit(previous_end, next_start)
 
 
 def _with_adjoining_sounds(gap: Span, vad: VadResult) -> Span:
-    """Narrow a gap that has no letters, so that the speech on each side takes the sounds just beside it.
-
-    Both the aligner and the VAD miss some syllables. To take in a click costs nothing, and to cut speech does.
-    """
-    frames = vad.frames(gap)
-    loud_db = max(_speaker_level_db(gap, vad) - _MAX_SOUND_DROP_DB, _floor_db(gap, vad) + _MIN_SOUND_RISE_DB)
-    is_sound = (vad.level_db[frames] > loud_db) | (vad.probabilities[frames] >= SPEECH_THRESHOLD)
-    pauses = ((true_runs(~is_sound) + frames.start) * VAD_FRAME_SECONDS).clip(*gap)
-    pauses = pauses[pauses[:, 1] - pauses[:, 0] >= _MIN_PAUSE_SECONDS]
-    if not len(pauses):
-        return gap
-    longest = int(np.diff(pauses).argmax())
-    ends = [start for start in pauses[: longest + 1, 0] if start - gap.start <= _SOUND_REACH_SECONDS]
-    starts = [end for end in pauses[longest:, 1] if gap.end - end <= _SOUND_REACH_SECONDS]
+    """Narrow a gap that has no letters, so that the speech on each side takes the sounds just beside it."""
+    sounds_end, sounds_start = between_adjoining_sounds(gap, vad, _MIN_PAUSE_SECONDS)
     # The padding that follows is meant to reach from a letter past the end of its sound, so most of it is taken off.
-    end = max(ends, default=gap.start) - _END_PADDING_SECONDS + _SOUND_MARGIN_SECONDS
-    start = min(starts, default=gap.end) + _START_PADDING_SECONDS - _SOUND_MARGIN_SECONDS
-    return Span(float(max(end, gap.start)), float(min(start, gap.end)))
+    return Span(
+        max(sounds_end - _END_PADDING_SECONDS + _SOUND_MARGIN_SECONDS, gap.start),
+        min(sounds_start + _START_PADDING_SECONDS - _SOUND_MARGIN_SECONDS, gap.end),
+    )
 
 
 def _without_stray_letters(gap: Span, letter_times: list[Seconds]) -> list[Seconds]:
