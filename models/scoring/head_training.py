@@ -50,7 +50,12 @@ def _loss(head: CtcHead, batch: Sequence[Example], language_dropout: float, gene
     targets = torch.tensor([SYMBOLS.index(letter) for example in batch for letter in example.letters], device=device)
     letter_counts = [len(example.letters) for example in batch]
     loss = functional.ctc_loss(
-        log_probabilities, targets, frame_counts, letter_counts, reduction="sum", zero_infinity=True
+        log_probabilities,
+        targets,
+        torch.tensor(frame_counts),
+        torch.tensor(letter_counts),
+        reduction="sum",
+        zero_infinity=True,
     )
     return loss / max(len(targets), 1)
 

@@ -28,7 +28,7 @@ _SILENCE_MARGIN_SECONDS = 1.0  # the model still runs on this much at each end o
 _PROGRESS = (0.05, 0.85)  # the part of a recording's progress that the CTC model stands for
 
 # Deciding that a recording is too unclear for a named aligner.
-_MAX_MEAN_UNCERTAINTY = 0.15
+_MAX_MEAN_UNCERTAINTY = 0.12
 _MIN_SAMPLED_CHUNKS = 3
 _MAX_SAMPLE_STRIDE = 8
 

@@ -19,6 +19,7 @@ from owsmith.pipeline.align.emissions import Emissions, GreedyHypothesis, confid
 from owsmith.pipeline.align.lattice import Costs, LetterFrames, align_lines
 from owsmith.pipeline.align.path_cost import path_cost
 from owsmith.pipeline.align.spoken_line import SpokenLine, choose_reading
+from owsmith.pipeline.align.stretched_words import without_stretched_words
 from owsmith.pipeline.text.split_lines import CaptionLine
 from owsmith.schemas.evidence import MAX_HYPOTHESIS_SECONDS, Line, LineAlignment, Word
 from owsmith.schemas.recording import Span
@@ -141,6 +142,9 @@ class _Aligner:
         )
         for index, letters in zip(indices, results, strict=True):
             aligned[index] = letters
+            if letters and self._is_universal:
+                word_lengths = [len(readings[0]) for readings in spoken_lines[index].spellings]
+                aligned[index] = without_stretched_words(letters, word_lengths, self._greedy.letter_frames)
         return aligned
 
     def cue_offsets(

@@ -109,7 +109,9 @@ def test_nothing_branches_on_what_was_found_stored(tmp_path, recipe):
     steps = [step for step in pipeline.to_runner_api().components.transforms.values() if not step.subtransforms]
     readers = Counter(name for step in steps if "Create/" not in step.unique_name for name in step.inputs.values())
     assert sum("Look up" in step.unique_name for step in steps) == 2
-    assert set(readers.values()) == {1}
+    # The listed recordings go both to the adaptation's sample and on to be measured, before anything is looked up.
+    (listed,) = next(step for step in steps if "By language" in step.unique_name).inputs.values()
+    assert readers.pop(listed) == 2 and set(readers.values()) == {1}
 
 
 def test_evidence_is_measured_again_only_when_its_inputs_change(sample, tmp_path, recipe):

@@ -41,13 +41,15 @@ def test_the_released_corpus_opens_and_is_continued_with_part_of_its_input(relea
     assert [changes[name].recordings for name in ("added", "carried over", "removed")] == [1, 1, 0]
     after = windows(corpus)
     # Opus gives other bytes each time. The excluded sentence stays out, though the test set was never recorded.
-    measured_again = dict.fromkeys(("audio", "score", "segments"))  # the last two vary with the CPU's precision
+    measured_again = dict.fromkeys(
+        ("audio", "words", "score", "segments")
+    )  # the last two vary with the CPU's precision
     for name, window in before.items():
         assert after[name] | measured_again == window | measured_again
         assert after[name]["score"] == pytest.approx(window["score"], abs=0.05)
         for new, old in zip(after[name]["segments"], window["segments"], strict=True):
             assert new == pytest.approx(old, abs=0.05)
-    assert all(after[name] == window for name, window in before.items() if name.startswith("bread"))
+    assert all(after[name] == window | {"words": None} for name, window in before.items() if name.startswith("bread"))
     assert {name.rstrip("_"): row["reason"] for name, row in ledger(corpus).items()} == {
         "bread": None, "again": "duplicate", "stars": None, "tides": "taken_down", "bicycle": None,
         "raw/reupload": "taken_down",

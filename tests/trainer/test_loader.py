@@ -131,7 +131,7 @@ def test_parquet_and_shar_on_disk_and_in_a_store_give_the_same_rows(corpus, tmp_
     manifest.write_text(manifest.read_text().replace('"data/', '"gone/'))
     for name, folder in (("parquet", corpus), ("shar", only_shar)):
         fsspec.filesystem("memory").put(str(folder), f"/loader/{name}", recursive=True)
-    expected = sorted(parquet_rows(corpus / "data/train"), key=lambda row: row["id"])
+    expected = sorted((row | {"words": None} for row in parquet_rows(corpus / "data/train")), key=lambda row: row["id"])
     for path in (corpus, only_shar, "memory://loader/parquet", "memory://loader/shar"):
         index = index_of(path)
         rows = rows_in_order(index, TrainSettings(batch_size=index.rows), range(1), range(index.rows))

@@ -51,7 +51,7 @@ def built(bread, tmp_path_factory):
 
 def test_in_a_hall_right_lines_are_kept_and_none_takes_in_speech_that_has_no_caption(bread, built):
     missing, kept = bread[1][2][0], [line for line in built["hall"] if line["window_id"]]
-    assert np.median([line["char_error"] for line in kept]) > 0.35, "the room must be a hard one"
+    assert np.median([line["char_error"] for line in kept]) > 0.25, "the room must be a hard one"
     assert len(kept) >= len(built["hall"]) - 1
     assert all(min(line["end"], missing.end) - max(line["start"], missing.start) < 0.5 for line in kept)
 

@@ -16,6 +16,7 @@ from owsmith.models.scoring.ctc_aligner import load_aligner
 from owsmith.pipeline.align.emissions import Emissions
 from owsmith.pipeline.align.lattice import LetterFrames
 from owsmith.pipeline.align.path_cost import path_cost
+from owsmith.pipeline.align.stretched_words import without_stretched_words
 from owsmith.pipeline.measure.models import Models
 
 UNIVERSAL = "owsmith:universal"
@@ -39,6 +40,20 @@ def test_a_close_second_costs_little_and_speech_without_text_costs_much():
     assert cost(blank, close_second, blank).worst == pytest.approx(np.log(0.5 / 0.4), abs=1e-3)
     assert cost(blank, letter, other, other) == (24, 24)
     assert cost(other, letter, *[blank] * 30, other) == (24, 12)
+
+
+@pytest.mark.model_free
+@pytest.mark.parametrize(
+    ("starts", "expected"),
+    [
+        ([0, 40, 44, 48, 52, 90], [39, 40, 44, 48, 52, 53]),
+        ([0, 4, 8, 48, 52, 56], [0, 4, 8, 48, 52, 56]),  # the jump lies between the two words
+        ([100, 104, 108, 112, 116, 150], [100, 104, 108, 112, 116, 150]),  # a drawn-out sound
+    ],
+)
+def test_a_first_or_last_word_does_not_reach_across_other_speech(starts, expected):
+    letters, other_speech = LetterFrames(np.array(starts), np.array(starts) + 1), np.array([20, 25, 70, 75])
+    assert without_stretched_words(letters, [3, 3], other_speech).starts.tolist() == expected
 
 
 def test_it_gives_a_distribution_for_each_frame_of_a_clip_of_any_length(universal_recipe):

@@ -99,17 +99,17 @@ def test_a_line_is_judged_by_the_head_that_did_not_learn_it(sample, universal_re
         talks.append(Recording(name, str(sample_file(sample, name, "webm")), name, tracks=(track,)))
     broken = replace(talks[0], id="broken", path=talks[0].tracks[0].path)
     weights = adapt_heads("eng", [(talk, 600) for talk in (broken, *talks)], universal_recipe.measure)
-    models, captions = Models(universal_recipe.measure), read_tracks(talks[1])[0].lines
+    models, captions = Models(universal_recipe.measure), read_tracks(talks[0])[0].lines
     aligner = models.aligner("eng")
-    with decode(talks[1].path) as audio:
+    with decode(talks[0].path) as audio:
         vad = VadResult.from_audio(audio, models.vad_model())
         shipped, *by_head = emissions_by_head(audio, vad, aligner, [None, *aligner.adapted_heads(weights)])
 
     def errors(emissions):
         lines = align_track_lines(captions, "eng", emissions, vad, aligner).lines
-        return np.array([line.alignment.char_error for line in lines if line.alignment])
+        return np.array([line.alignment.char_error if line.alignment else 1 for line in lines])
 
-    folds, by_fold = [fold_of(line.text) for line in captions if line.text], [errors(each) for each in by_head]
+    folds, by_fold = [fold_of(line.text) for line in captions], [errors(each) for each in by_head]
     unseen, learnt = np.choose(folds, by_fold), np.choose(folds, by_fold[::-1])
     judged = errors(held_out_emissions(by_head, captions, "eng", vad, aligner))
     assert learnt.mean() < unseen.mean() - 0.03 and learnt.mean() < errors(shipped).mean()
