@@ -23,16 +23,15 @@ from owsmith.pipeline.measure.models import Models
 from owsmith.pipeline.measure.tracks import choose_track, manifest_tracks, read_tracks, text_fits
 from owsmith.pipeline.runtime.spare_cores import map_on_spare_cores
 from owsmith.schemas.errors import BadRecording
-from owsmith.schemas.evidence import MIN_ADAPTATION_SECONDS, PathCost
+from owsmith.schemas.evidence import MAX_COST_PER_LETTER, MIN_ADAPTATION_SECONDS, PathCost
 from owsmith.schemas.recipe import MeasureSettings
 from owsmith.schemas.recording import Recording
 from owsmith.schemas.units import SAMPLE_RATE, WINDOW_SECONDS, Seconds
 
 _log = logging.getLogger(__name__)
 _SCHEDULE = HeadSchedule(epochs=6, batch_size=8, peak_learning_rate=1e-3)
-_MAX_COST_PER_LETTER = 2.2
 _MAX_EXCESS_COST = 20.0  # of a line's worst 0.4 s, over the sample's median
-_MIN_CONFIDENT_SECONDS: Seconds = MIN_ADAPTATION_SECONDS / 3
+_MIN_CONFIDENT_SECONDS: Seconds = 30.0
 
 _Candidate = tuple[Example, int, PathCost]  # an aligned line, with its fold and its cost
 
@@ -77,7 +76,7 @@ def _confident_lines(
             except (BadRecording, FileNotFoundError, PermissionError, *ERRORS_FROM_ODD_INPUT):
                 _log.info("Adapting without %s, whose fault measuring will report", recording.name, exc_info=True)
     candidates = [line for _, lines in sorted(by_recording.items()) for line in lines]
-    plausible = [line for line in candidates if line[2].per_letter <= _MAX_COST_PER_LETTER]
+    plausible = [line for line in candidates if line[2].per_letter <= MAX_COST_PER_LETTER]
     max_worst = median([cost.worst for *_, cost in plausible] or [0]) + _MAX_EXCESS_COST
     return [(example, fold) for example, fold, cost in plausible if cost.worst <= max_worst]
 

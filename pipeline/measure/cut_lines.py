@@ -26,7 +26,7 @@ _MAX_SPLIT_CHAR_ERROR = 0.5
 # These are a little inside what the default recipe drops.
 _SPLIT_ABOVE_DISPUTE = 2.0
 _SPLIT_ABOVE_MARGIN = 8.0
-_SPLIT_ABOVE_PATH_COST = 35.0
+_SPLIT_ABOVE_PATH_COST = 38.0
 
 
 def _pause_seconds(gap: Span, vad: VadResult) -> Seconds:

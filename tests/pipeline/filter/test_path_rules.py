@@ -28,16 +28,16 @@ def test_a_language_that_whisper_lacks_is_judged_by_the_path_alone(tmp_path):
 
 
 def test_a_line_is_measured_against_its_track_but_never_only_against_itself(tmp_path):
-    assert reasons(tmp_path, *[(1, 8)] * 9, (1, 40))[-1] == Reason.MISMATCH
-    assert reasons(tmp_path, *[(1, 23)] * 9, (1, 40))[-1] is None
-    assert reasons(tmp_path, (1, 50)) == [Reason.MISMATCH]
-    assert reasons(tmp_path, *[(1, 50)] * 10) == [Reason.MISMATCH] * 10
+    assert reasons(tmp_path, *[(1, 8)] * 9, (1, 44))[-1] == Reason.MISMATCH
+    assert reasons(tmp_path, *[(1, 23)] * 9, (1, 44))[-1] is None
+    assert reasons(tmp_path, (1, 55)) == [Reason.MISMATCH]
+    assert reasons(tmp_path, *[(1, 55)] * 10) == [Reason.MISMATCH] * 10
 
 
 def test_whisper_decides_a_close_case_only_as_far_as_it_knows_the_language(tmp_path):
-    assert reasons(tmp_path, *[(1, 10, 3, 0.5)] * 9, (1, 28, 3, 0.5))[-1] is None
-    assert reasons(tmp_path, *[(1, 10, 3, 0.5)] * 9, (1, 28, 3, 3.5))[-1] == Reason.MISMATCH
-    assert reasons(tmp_path, *[(1, 10, 3, 7.0)] * 9, (1, 28, 3, 10.0))[-1] is None
+    assert reasons(tmp_path, *[(1, 10, 3, 0.5)] * 9, (1, 32, 3, 0.5))[-1] is None
+    assert reasons(tmp_path, *[(1, 10, 3, 0.5)] * 9, (1, 32, 3, 3.5))[-1] == Reason.MISMATCH
+    assert reasons(tmp_path, *[(1, 10, 3, 7.0)] * 9, (1, 32, 3, 10.0))[-1] is None
     assert reasons(tmp_path, *[(1, 10, 3, 0.5)] * 9, (2, 10, 0, 0.5))[-1] == Reason.MISMATCH
     assert reasons(tmp_path, *[(1, 10, 3, 0.5)] * 9, (1, 10, 0, 0.5))[-1] is None
 
