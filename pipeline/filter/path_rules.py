@@ -10,6 +10,7 @@ from owsmith.schemas.recipe import FilterSettings
 
 _MAX_STRICT_COST_PER_LETTER = 1.5  # in a track whose lines are mostly wrong
 _NATS_PER_DISPUTE = 5.0
+_NATS_WITHOUT_WHISPER = 7.0  # about what its dispute adds to a line with a wrong word
 _GAIN_SLACK = 1.0  # for a line with a cheap path: Whisper gains little on short lines in a language that it knows badly
 # A track's medians include this many typical values, or a track of one line would be measured against itself.
 _PRIOR_LINES = 3
@@ -44,4 +45,6 @@ class PathRules:
                 return False
             excess_dispute = max(scores.dispute - self.median_dispute, 0)
             excess += _NATS_PER_DISPUTE * excess_dispute / max(self.median_dispute, _TYPICAL_DISPUTE)
+        else:
+            excess += _NATS_WITHOUT_WHISPER
         return excess <= settings.max_path_cost

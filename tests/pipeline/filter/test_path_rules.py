@@ -28,8 +28,8 @@ def test_a_language_that_whisper_lacks_is_judged_by_the_path_alone(tmp_path):
 
 
 def test_a_line_is_measured_against_its_track_but_never_only_against_itself(tmp_path):
-    assert reasons(tmp_path, *[(1, 8)] * 9, (1, 44))[-1] == Reason.MISMATCH
-    assert reasons(tmp_path, *[(1, 23)] * 9, (1, 44))[-1] is None
+    assert reasons(tmp_path, *[(1, 8)] * 9, (1, 38))[-1] == Reason.MISMATCH
+    assert reasons(tmp_path, *[(1, 23)] * 9, (1, 38))[-1] is None
     assert reasons(tmp_path, (1, 55)) == [Reason.MISMATCH]
     assert reasons(tmp_path, *[(1, 55)] * 10) == [Reason.MISMATCH] * 10
 
