@@ -23,7 +23,7 @@ from owsmith.pipeline.measure.models import Models
 from owsmith.pipeline.measure.tracks import choose_track, manifest_tracks, read_tracks, text_fits
 from owsmith.pipeline.runtime.spare_cores import map_on_spare_cores
 from owsmith.schemas.errors import BadRecording
-from owsmith.schemas.evidence import MAX_COST_PER_LETTER, MIN_ADAPTATION_SECONDS, PathCost
+from owsmith.schemas.evidence import MAX_COST_PER_LETTER, PathCost
 from owsmith.schemas.recipe import MeasureSettings
 from owsmith.schemas.recording import Recording
 from owsmith.schemas.units import SAMPLE_RATE, WINDOW_SECONDS, Seconds
