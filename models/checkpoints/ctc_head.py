@@ -1,7 +1,6 @@
 """Save and load a CTC head: a folder with `ctc_head.json` and `model.safetensors`."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 from pathlib import Path
 
 import msgspec
@@ -32,9 +31,8 @@ def serialise_heads(heads: Sequence[CtcHead]) -> bytes:
     return save(_half_weights(nn.ModuleList(heads)))
 
 
-@lru_cache(maxsize=8)
 def deserialise_heads(content: bytes, config: CtcHeadConfig) -> list[CtcHead]:
-    """Return the heads whose weights `serialise_heads` gave, on the CPU, in fp32 and in eval mode. They are cached."""
+    """Return the heads whose weights `serialise_heads` gave, on the CPU, in fp32 and in eval mode."""
     weights = load(content)
     heads = [CtcHead(config).eval() for _ in {name.partition(".")[0] for name in weights}]
     nn.ModuleList(heads).load_state_dict(weights)

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from owsmith.models.checkpoints.ctc_head import deserialise_heads, load_head
+from owsmith.models.checkpoints.ctc_head import load_head
 from owsmith.models.checkpoints.layouts import load_model
 from owsmith.models.cpu.decoding import optimise_for_scoring
-from owsmith.models.networks.ctc_head import SYMBOLS, UNKNOWN_LANGUAGE, CtcHead
+from owsmith.models.networks.ctc_head import SYMBOLS, UNKNOWN_LANGUAGE, CtcHead, CtcHeadConfig
 from owsmith.models.networks.whisper import AUDIO_POSITIONS, Whisper
 from owsmith.models.precision import Compute
 from owsmith.schemas.errors import UserError
@@ -75,9 +75,10 @@ class UniversalCtc:
         """Return a copy of the head on the CPU, to adapt."""
         return copy.deepcopy(self._head).cpu()
 
-    def adapted_heads(self, weights: bytes) -> list[CtcHead]:
-        """Return the heads that were adapted from this one, given their serialised weights."""
-        return [head.to(self._device) for head in deserialise_heads(weights, self._head.config)]
+    @property
+    def head_config(self) -> CtcHeadConfig:
+        """The configuration of the head, which the heads that are adapted from it share."""
+        return self._head.config
 
     @torch.inference_mode()
     def read_states(self, states: Tensor, head: CtcHead | None = None) -> np.ndarray:

@@ -109,7 +109,7 @@ def _is_unclear(emissions: Emissions, model: CtcModel) -> bool:
 
 
 def emissions_if_clear(audio: Audio, vad: VadResult, model: CtcModel, language: str) -> Emissions | None:
-    """Return what `compute_emissions` would, or None if the model cannot make out the recording's speech.
+    """Return what `compute_emissions` would, or None if the recording's speech is too unclear for the model.
 
     A sample of the chunks decides, so that little is spent on a model that is then not used.
     """
@@ -128,8 +128,10 @@ def emissions_if_clear(audio: Audio, vad: VadResult, model: CtcModel, language: 
     return emissions
 
 
-def emissions_by_head(audio: Audio, vad: VadResult, model: UniversalCtc, heads: Sequence[CtcHead]) -> list[Emissions]:
-    """Compute the emissions of each of several heads, from one pass of the universal aligner's encoder."""
+def emissions_by_head(
+    audio: Audio, vad: VadResult, model: UniversalCtc, heads: Sequence[CtcHead | None]
+) -> list[Emissions]:
+    """Compute the emissions of each of several heads from one pass of the encoder. None is the model's own head."""
     by_head = [_blank_emissions(audio, model) for _ in heads]
 
     def store(frames: slice, states: Tensor) -> None:

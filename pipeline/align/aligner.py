@@ -28,9 +28,6 @@ from owsmith.schemas.units import SAMPLE_RATE, WINDOW_SECONDS, Seconds
 CONFIDENT_COSTS = Costs(max_letter=8, max_blank=8, max_gap=3, skip=1.5, silence=0.02, off_time=1)
 # In a stretch of bad audio the model gets most letters wrong. There its emissions count for less, and cue times more.
 UNCERTAIN_COSTS = Costs(max_letter=5, max_blank=2.3, max_gap=2, skip=4, silence=0.4, off_time=4)
-# The universal aligner finds some of a line's letters cheaply in any speech, so a line pays more to reach for them.
-_UNIVERSAL_COSTS = CONFIDENT_COSTS._replace(silence=0.15, off_time=2)
-_UNIVERSAL_DELAY_SECONDS = 0.04  # from the start of a sound to the frame at which it emits the letter
 
 _CUE_TOLERANCE_SECONDS = 0.5  # a line may lie this far outside its cue at no cost
 _MAX_CER_FOR_OFFSETS = 0.5  # where the model is confident, a line that matches worse says nothing of the cue offset
@@ -48,18 +45,35 @@ class TrackAlignment(NamedTuple):
     uncaptioned_hypotheses: Sequence[str] = ()  # the greedy hypothesis at the start of each span of `uncaptioned`
 
 
+class _ModelTraits(NamedTuple):
+    """What alignment must allow for in a kind of CTC model."""
+
+    alphabet: type[Alphabet]
+    costs: Costs  # where it is confident
+    delay: Seconds  # from the start of a sound to the frame at which it emits the letter
+    is_universal: bool  # it gets many letters wrong, but puts letters wherever there is speech
+
+
+_NAMED_TRAITS = _ModelTraits(Alphabet, CONFIDENT_COSTS, delay=0.0, is_universal=False)
+# The universal aligner finds some of a line's letters cheaply in any speech, so a line pays more to reach for them.
+_UNIVERSAL_TRAITS = _ModelTraits(
+    RomanisedAlphabet, CONFIDENT_COSTS._replace(silence=0.15, off_time=2), delay=0.04, is_universal=True
+)
+
+
+def _traits(model: CtcModel) -> _ModelTraits:
+    return _UNIVERSAL_TRAITS if isinstance(model, UniversalCtc) else _NAMED_TRAITS
+
+
 def alphabet_of(model: CtcModel) -> Alphabet:
     """Return the alphabet that spells text as the model was trained to write it."""
-    return RomanisedAlphabet(model.symbols) if isinstance(model, UniversalCtc) else Alphabet(model.symbols)
-
-
-def _delay(model: CtcModel) -> Seconds:
-    return _UNIVERSAL_DELAY_SECONDS if isinstance(model, UniversalCtc) else 0.0
+    return _traits(model).alphabet(model.symbols)
 
 
 def frame_range(span: Span, model: CtcModel) -> tuple[int, int]:
     """Return the first frame at which a model emits the letters of a span, and the frame after the last."""
-    first, last = (round((time + _delay(model)) * SAMPLE_RATE / model.frame_samples) if time else 0 for time in span)
+    delay = _traits(model).delay
+    first, last = (round((time + delay) * SAMPLE_RATE / model.frame_samples) if time else 0 for time in span)
     return first, last
 
 
@@ -70,15 +84,14 @@ class _Aligner:
         self._emissions = emissions
         self._vad = vad
         self._model = model
-        self._delay = _delay(model)
+        self._traits = _traits(model)
         self._num_frames = len(emissions.columns)
         self._frame_seconds = model.frame_samples / SAMPLE_RATE
         self.duration = self._num_frames * self._frame_seconds
         self.alphabet = alphabet_of(model)
         self._greedy = GreedyHypothesis.from_emissions(emissions, model.blank, self.alphabet.letter_of_column)
         self._non_speech = vad.max_probability_near(np.arange(self._num_frames) * self._frame_seconds) < PAUSE_THRESHOLD
-        self._is_universal = isinstance(model, UniversalCtc)
-        if self._is_universal:  # it is seldom sure of the spelling, but it puts letters wherever there is speech
+        if self._traits.is_universal:
             self._confident = np.ones(self._num_frames, bool)
         else:
             self._confident = confident_frames(emissions, self._greedy)
@@ -88,7 +101,7 @@ class _Aligner:
 
     def _seconds(self, frame: int) -> Seconds:
         """Return the time of the sound for which the model emits a letter at a frame."""
-        return round(max(float(frame * self._frame_seconds) - self._delay, 0.0), 3)
+        return round(max(float(frame * self._frame_seconds) - self._traits.delay, 0.0), 3)
 
     def letter_span(self, letters: LetterFrames) -> Span:
         """Return the time from an aligned line's first letter to its last."""
@@ -134,7 +147,7 @@ class _Aligner:
             self._emissions,
             self.alphabet.letter_of_column,
             letter_ids,
-            costs=(UNCERTAIN_COSTS, _UNIVERSAL_COSTS if self._is_universal else CONFIDENT_COSTS),
+            costs=(UNCERTAIN_COSTS, self._traits.costs),
             band=band,
             expected_frames=np.where(np.isfinite(expected_frames), expected_frames, (0, self._num_frames)),
             non_speech=self._non_speech,
@@ -142,7 +155,7 @@ class _Aligner:
         )
         for index, letters in zip(indices, results, strict=True):
             aligned[index] = letters
-            if letters and self._is_universal:
+            if letters and self._traits.is_universal:
                 word_lengths = [len(readings[0]) for readings in spoken_lines[index].spellings]
                 aligned[index] = without_stretched_words(letters, word_lengths, self._greedy.letter_frames)
         return aligned
@@ -165,9 +178,9 @@ class _Aligner:
     ) -> tuple[list[LineBoundaries], list[Span]]:
         """Return the boundaries of each aligned line, and the speech that belongs to no line."""
         letter_spans = [self.letter_span(letters) for letters in aligned]
-        letter_times = ((self._greedy.letter_frames + 0.5) * self._frame_seconds - self._delay).clip(0)
+        letter_times = ((self._greedy.letter_frames + 0.5) * self._frame_seconds - self._traits.delay).clip(0)
         return find_boundaries(
-            letter_spans, cues, letter_times, self._vad, self.duration, self.is_confident, self._is_universal
+            letter_spans, cues, letter_times, self._vad, self.duration, self.is_confident, self._traits.is_universal
         )
 
     def _timed_words(self, line: SpokenLine, letters: LetterFrames) -> tuple[Word, ...]:
@@ -200,7 +213,7 @@ class _Aligner:
             clean_start=boundaries.clean_start,
             clean_end=boundaries.clean_end,
         )
-        if not self._is_universal:
+        if not self._traits.is_universal:
             return alignment
         letter_ids, frames = self.alphabet.encode(line.letters), range(*self._frame_range(span))
         cost = path_cost(self._emissions, self.alphabet.letter_of_column, letter_ids, letters, frames)

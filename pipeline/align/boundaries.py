@@ -26,7 +26,7 @@ _SAME_WORD_SECONDS = 0.12  # letters that are closer than this belong to one wor
 _MIN_PAUSE_SECONDS = 0.15  # a shorter pause is too short to cut in
 _MIN_SPEECH_SECONDS = 0.25  # less is a click or a breath
 _CERTAIN_SPEECH_SECONDS = 0.8  # this much is speech even if the model emitted no letter in it
-# An aligner that spells loosely also writes stray letters beside a line.
+# An aligner with a high error rate also writes stray letters beside a line.
 _MAX_LETTER_STEP_SECONDS = 0.25  # between two letters of one stretch of speech
 _STRAY_SECONDS = 0.45
 _SOUND_MARGIN_SECONDS = 0.1
@@ -99,7 +99,7 @@ def _without_stray_letters(gap: Span, letter_times: list[Seconds]) -> list[Secon
     return kept
 
 
-def _split_gap_by_loose_letters(
+def _split_gap_by_uncertain_letters(
     gap: Span, letter_times: list[Seconds], vad: VadResult, latest_end: Seconds, earliest_start: Seconds
 ) -> _GapSplit:
     """Split a gap for a model that writes letters wherever there is speech, but not for every sound nor only there.
@@ -217,7 +217,7 @@ def find_boundaries(
     vad: VadResult,
     duration: Seconds,
     is_confident: Callable[[Span], bool],
-    spells_loosely: bool = False,
+    has_high_error_rate: bool = False,
 ) -> tuple[list[LineBoundaries], list[Span]]:
     """Return the boundaries of each aligned line, and the spans of uncaptioned speech.
 
@@ -228,7 +228,7 @@ def find_boundaries(
         vad: The recording's VAD output.
         duration: The recording's length.
         is_confident: Tells whether the CTC model's output can be trusted in a span.
-        spells_loosely: Whether the model gets many letters wrong even so, as the universal aligner does.
+        has_high_error_rate: Whether the model gets many letters wrong even so, as the universal aligner does.
     """
     letter_times = letter_times[vad.max_probability_near(letter_times) >= PAUSE_THRESHOLD]
     extents = [_max_extent(span, cue) for span, cue in zip(letter_spans, cues, strict=True)]
@@ -240,8 +240,8 @@ def find_boundaries(
         gap_letter_times = letter_times[first:last].tolist()
         latest_end = extents[index - 1].end if has_previous else -math.inf
         earliest_start = extents[index].start if has_next else math.inf
-        if spells_loosely:
-            split = _split_gap_by_loose_letters(gap, gap_letter_times, vad, latest_end, earliest_start)
+        if has_high_error_rate:
+            split = _split_gap_by_uncertain_letters(gap, gap_letter_times, vad, latest_end, earliest_start)
         elif is_confident(gap):
             split = _split_gap_by_letters(gap, gap_letter_times, vad)
         else:

@@ -23,15 +23,19 @@ def fold_of(text: str) -> int:
 
 
 def held_out_emissions(
-    by_head: Sequence[Emissions], lines: list[CaptionLine], language: str, vad: VadResult, model: UniversalCtc
+    unadapted: Emissions,
+    by_fold: Sequence[Emissions],
+    lines: list[CaptionLine],
+    language: str,
+    vad: VadResult,
+    model: UniversalCtc,
 ) -> Emissions:
-    """Return emissions in which each line's frames come from the head of its own fold.
+    """Overwrite each line's frames in `unadapted` with those from the head of its own fold, and return the result.
 
-    The first head's emissions only find where the lines lie.
+    The first fold's emissions only find where the lines lie. A line that they skip is left to the unadapted head.
     """
-    merged = Emissions(by_head[0].columns.copy(), by_head[0].costs.copy())
-    for caption, line in zip(lines, align_track_lines(lines, language, by_head[0], vad, model).lines, strict=True):
+    for caption, line in zip(lines, align_track_lines(lines, language, by_fold[0], vad, model).lines, strict=True):
         if line.alignment:
             frames = slice(*frame_range(line.alignment.span, model))
-            merged.set_frames(frames, by_head[fold_of(caption.text)].frames(frames))
-    return merged
+            unadapted.set_frames(frames, by_fold[fold_of(caption.text)].frames(frames))
+    return unadapted

@@ -32,7 +32,7 @@ class TimedLine(NamedTuple):
 
     text: str
     words: Sequence[tuple[str, Seconds]] = ()
-    is_timed_by_universal_aligner: bool = False
+    may_differ_from_format_1_times: bool = False
 
     def without_times(self) -> TimedLine:
         """Return the line with the same words, which then match any reading of them."""

@@ -125,7 +125,7 @@ class Takedowns:
         by_text = lines_with_matching_text(lines, self._text_fingerprint)
         if len(self._text_fingerprint_without_audio.hashes):
             # These come from format 1. Their times are an English aligner's, and in other speech no one else's agree.
-            untimed = [line.without_times() if line.is_timed_by_universal_aligner else line for line in lines]
+            untimed = [line.without_times() if line.may_differ_from_format_1_times else line for line in lines]
             by_text |= lines_with_matching_text(untimed, self._text_fingerprint_without_audio)
         return by_text | lines_with_matching_audio(audio_fingerprint, spans, self._audio_index)
 

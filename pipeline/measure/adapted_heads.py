@@ -1,7 +1,6 @@
 """Store each language's adapted heads beside the evidence, so that later builds measure with the same ones."""
 
 import logging
-import posixpath
 from dataclasses import dataclass
 
 import msgspec
@@ -10,7 +9,7 @@ import xxhash
 from owsmith.io import storage
 from owsmith.pipeline.blocklist.store import TakedownsFile
 from owsmith.pipeline.measure.adaptation_sample import sampled_seconds
-from owsmith.pipeline.measure.cache import EvidenceCache
+from owsmith.pipeline.measure.cache import EvidenceCache, key_digest
 from owsmith.schemas.evidence import MIN_ADAPTATION_SECONDS
 from owsmith.schemas.recording import Recording
 from owsmith.schemas.units import Seconds
@@ -42,8 +41,7 @@ class AdaptedHeads:
         return storage.join(self.cache.folder, "aligners", name)
 
     def _record_path(self, language: str) -> str:
-        key = posixpath.basename(self.cache.key_path(self.cache.settings_key)).partition(".")[0]
-        return self._path(f"{language}.{key}.json")
+        return self._path(f"{language}.{key_digest(self.cache.settings_key)}.json")
 
     def _stored(self, language: str) -> _Adaptation | None:
         """Return a language's record, or None if it or its weights are missing or damaged."""

@@ -18,14 +18,15 @@ from owsmith.pipeline.text.split_lines import CaptionLine
 def _model_and_emissions(
     captions: list[CaptionLine], language: str, audio: Audio, vad: VadResult, models: Models
 ) -> tuple[CtcModel, Emissions]:
-    """Run the language's CTC model. In audio that a named one cannot make out, the universal one takes its place."""
+    """Run the language's CTC model. In audio that is too unclear for a named one, the universal one takes its place."""
     model = models.aligner(language)
     if not isinstance(model, UniversalCtc):
         if emissions := emissions_if_clear(audio, vad, model, language):
             return model, emissions
         model = models.universal_aligner(language)
     if heads := models.heads_for(language, model):
-        return model, held_out_emissions(emissions_by_head(audio, vad, model, heads), captions, language, vad, model)
+        unadapted, *by_fold = emissions_by_head(audio, vad, model, [None, *heads])
+        return model, held_out_emissions(unadapted, by_fold, captions, language, vad, model)
     return model, compute_emissions(audio, vad, model, language)
 
 

@@ -25,6 +25,11 @@ _log = logging.getLogger(__name__)
 _SETTINGS_NOT_IN_KEY = {"device", "aligner", "aligners", "witness", "second_witness"}
 
 
+def key_digest(key: object) -> str:
+    """Return the hash of a cache key, which is any value that JSON can hold."""
+    return hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()[:32]
+
+
 def _caption_digest(path: str) -> str | None:
     """Return the SHA-256 of a caption file, or None if it cannot be opened."""
     try:
@@ -103,8 +108,8 @@ class EvidenceCache:
         return self.key_path(key)
 
     def key_path(self, key: object) -> str:
-        """Return the path of the evidence file for a cache key, which is any value that JSON can hold."""
-        digest = hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()[:32]
+        """Return the path of the evidence file for a cache key."""
+        digest = key_digest(key)
         return storage.join(self.folder, digest[:2], f"{digest}.json.gz")
 
     def look_up(self, recording: Recording) -> Measured | Recording:

@@ -9,7 +9,8 @@ from typing import Any
 import torch
 
 from owsmith.io import storage
-from owsmith.models.networks.ctc_head import CtcHead
+from owsmith.models.checkpoints.ctc_head import deserialise_heads
+from owsmith.models.networks.ctc_head import CtcHead, CtcHeadConfig
 from owsmith.models.precision import Compute, choose_compute
 from owsmith.models.scoring.ctc_aligner import CtcModel, HuggingFaceCtc, lists_languages, load_aligner
 from owsmith.models.scoring.universal_aligner import UniversalCtc
@@ -57,9 +58,9 @@ def _load_adapter(name: str, model: HuggingFaceCtc, language: str) -> HuggingFac
 
 
 @lru_cache(maxsize=8)
-def _read_weights(path: str) -> bytes:
+def _load_heads(path: str, config: CtcHeadConfig, device: str) -> list[CtcHead]:
     try:
-        return storage.read_bytes(path)
+        return [head.to(device) for head in deserialise_heads(storage.read_bytes(path), config)]
     except FileNotFoundError as error:  # it is no fault of the recording at hand
         raise UserError(f"The adapted aligner {path} was removed during the build: run the build again.") from error
 
@@ -116,7 +117,7 @@ class Models:
     def heads_for(self, language: str, aligner: UniversalCtc) -> list[CtcHead]:
         """Return the heads that were adapted to a language, one for each fold, or none."""
         path = self.adapted_heads.get(language)
-        return aligner.adapted_heads(_read_weights(path)) if path else []
+        return _load_heads(path, aligner.head_config, self.compute.device) if path else []
 
     def whisper(self) -> WhisperScorer:
         """Return the Whisper model that identifies languages and scores lines: `measure.witness`."""

@@ -98,11 +98,11 @@ def test_confident_frames_follow_the_posteriors_within_a_recording():
 TIMES = np.arange(0, 6, VAD_FRAME_SECONDS)
 
 
-def between_two_lines(levels, letters, speech=0.4, spells_loosely=False):
+def between_two_lines(levels, letters, speech=0.4, has_high_error_rate=False):
     """Return the boundaries of lines at 0 to 2 s and 4 to 6 s, at 0 dB, and the uncaptioned speech between them."""
     vad = VadResult(speech + 0 * TIMES, np.where((TIMES > 2) & (TIMES < 4), levels, 0.0) - 20)
     lines = [Span(0, 2), Span(4, 6)]
-    return find_boundaries(lines, [None] * 2, np.array(letters), vad, 6, lambda _: True, spells_loosely)
+    return find_boundaries(lines, [None] * 2, np.array(letters), vad, 6, lambda _: True, has_high_error_rate)
 
 
 def sound(start, end, decibels):
@@ -123,14 +123,14 @@ def test_only_a_brief_far_voice_or_quieter_babble_counts_as_background(levels, l
     assert bool(between_two_lines(levels, letters)[1]) == is_speech
 
 
-def test_a_loosely_spelt_line_takes_in_the_sound_beside_it_and_a_stray_letter():
-    (first, second), uncaptioned = between_two_lines(sound(2.3, 2.6, 0), [2.4], spells_loosely=True)
+def test_with_a_high_error_rate_a_line_takes_in_the_sound_beside_it_and_a_stray_letter():
+    (first, second), uncaptioned = between_two_lines(sound(2.3, 2.6, 0), [2.4], has_high_error_rate=True)
     assert 2.6 < first.span.end < 2.8 and second.span.start == pytest.approx(3.8) and not uncaptioned
 
 
 @pytest.mark.parametrize(("speech_end", "is_clean"), [(2.5, False), (3.5, True)])
-def test_a_loosely_spelt_line_is_not_cut_off_from_a_word_that_may_be_its_own(speech_end, is_clean):
+def test_with_a_high_error_rate_a_line_is_not_cut_off_from_a_word_that_may_be_its_own(speech_end, is_clean):
     is_speech = (speech_end > TIMES) | (TIMES > 4)
     letters = np.arange(2.15, speech_end, 0.08)
-    (first, _), uncaptioned = between_two_lines(sound(2, speech_end, 0), letters, is_speech, spells_loosely=True)
+    (first, _), uncaptioned = between_two_lines(sound(2, speech_end, 0), letters, is_speech, has_high_error_rate=True)
     assert uncaptioned and first.clean_end == is_clean

@@ -2,6 +2,7 @@
 
 import random
 import shutil
+from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +13,7 @@ from support import load_audio, rows, sample_file, save_audio
 
 import owsmith
 from owsmith.io.audio import decode
+from owsmith.models.checkpoints.ctc_head import deserialise_heads
 from owsmith.models.vad.speech_regions import VadResult
 from owsmith.pipeline.align.acoustic_model import emissions_by_head
 from owsmith.pipeline.align.aligner import align_track_lines
@@ -103,7 +105,9 @@ def test_a_line_is_judged_by_the_head_that_did_not_learn_it(sample, universal_re
     aligner = models.aligner("eng")
     with decode(talks[0].path) as audio:
         vad = VadResult.from_audio(audio, models.vad_model())
-        shipped, *by_head = emissions_by_head(audio, vad, aligner, [None, *aligner.adapted_heads(weights)])
+        shipped, *by_head = emissions_by_head(
+            audio, vad, aligner, [None, *deserialise_heads(weights, aligner.head_config)]
+        )
 
     def errors(emissions):
         lines = align_track_lines(captions, "eng", emissions, vad, aligner).lines
@@ -111,7 +115,7 @@ def test_a_line_is_judged_by_the_head_that_did_not_learn_it(sample, universal_re
 
     folds, by_fold = [fold_of(line.text) for line in captions], [errors(each) for each in by_head]
     unseen, learnt = np.choose(folds, by_fold), np.choose(folds, by_fold[::-1])
-    judged = errors(held_out_emissions(by_head, captions, "eng", vad, aligner))
+    judged = errors(held_out_emissions(deepcopy(shipped), by_head, captions, "eng", vad, aligner))
     assert learnt.mean() < unseen.mean() - 0.03 and learnt.mean() < errors(shipped).mean()
     assert judged == pytest.approx(unseen, abs=0.03)
 
