@@ -16,7 +16,7 @@ from owsmith.language.codes import UNDETERMINED
 from owsmith.language.words import split_words
 from owsmith.models.vad.speech_regions import VadResult
 from owsmith.pipeline.align.acoustic_model import compute_emissions
-from owsmith.pipeline.align.aligner import align_track_lines, alphabet_of
+from owsmith.pipeline.align.aligner import Aligner, align_track_lines, alphabet_of
 from owsmith.pipeline.align.emissions import Emissions, GreedyHypothesis
 from owsmith.pipeline.align.spoken_line import SpokenLine
 from owsmith.pipeline.measure.models import Models
@@ -55,7 +55,7 @@ def word_start_errors(textgrid: Path, models: Models) -> list[float]:
     with decode(str(textgrid.with_suffix(".opus"))) as audio:
         vad = VadResult.from_audio(audio, models.vad_model())
         emissions = compute_emissions(audio, vad, model, "eng")
-    (line,) = align_track_lines([CaptionLine(text, text, text, None)], "eng", emissions, vad, model).lines
+    (line,) = align_track_lines([CaptionLine(text, text, text, None)], "eng", Aligner(emissions, vad, model)).lines
     return [word.start - start for word, (start, _) in zip(line.alignment.words, intervals, strict=True)]
 
 

@@ -32,11 +32,11 @@ def _slip(words: list[str], video: Video, rng: random.Random) -> None:
     words[index : index + 1] = rng.choice([[other], [other], [], [other, words[index]]])
 
 
-def slips(video: Video, rng: random.Random, share: float = 0.25) -> None:
+def slips(video: Video, rng: random.Random, share: float = 0.25, counts: tuple[int, ...] = (1, 1, 2)) -> None:
     """Substitute, delete or insert a word or two in a share of the cues."""
     for cue in video.cues:
         if len(words := cue.text.split()) >= 4 and rng.random() < share:
-            for _ in range(rng.choice([1, 1, 2])):
+            for _ in range(rng.choice(counts)):
                 _slip(words, video, rng)
             if (text := " ".join(words)) != cue.text:
                 cue.text, cue.units = text, []
@@ -230,10 +230,21 @@ def babble_suite(rng: random.Random) -> Iterator[Video]:
         yield video
 
 
+def one_word_suite(rng: random.Random) -> Iterator[Video]:
+    """Yield English chapters in which a quarter of the lines have one word replaced, dropped or added."""
+    chapters = list(make.load_groups(True, rng).values())
+    pool = [cue.text for clips in chapters[-4:] for clip in clips for cue in make.lines_of(clip, 0, 0, rng)]
+    for clips in chapters[:12]:
+        video = replace(make.assemble(_opening(clips), rng), pool=pool, condition="one_word")
+        slips(video, rng, counts=(1,))
+        yield video
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path)
     parser.add_argument("--seed", type=int, required=True)
-    parser.add_argument("--suite", choices=(suites := {"hard": suite, "babble": babble_suite}), default="hard")
+    suites = {"hard": suite, "babble": babble_suite, "one_word": one_word_suite}
+    parser.add_argument("--suite", choices=suites, default="hard")
     arguments = parser.parse_args()
     make.write(suites[arguments.suite](rng := random.Random(arguments.seed)), arguments.out, rng)

@@ -86,7 +86,7 @@ def _json_template(timing_seed: int, is_copy: bool) -> str:
             "hypothesis": "%s",
             "words": [["%s", *times] for times in zip(word_starts, word_ends, strict=True)],
         }
-        alignment |= {"char_error": 0.02, "max_local_edits": 1, "letters": 44, "hypothesis_letters": 44}
+        alignment |= {"char_error": 0.02, "max_local_edits": 1, "letters": 44}
         line = {"raw": "%s", "text": "%s", "cue": span, "alignment": alignment, "language": "eng"}
         lines.append(
             line | {"text_lid": posterior, "audio_lid": posterior, "whisper_scores": {"gain": 4.2, "dispute": 0.1}}

@@ -40,15 +40,20 @@ def shard_checksums(corpus: Path) -> list[str]:
     return [file["sha256"] for file in files if file["kind"] == "parquet"]
 
 
-def run_suite(folder: Path, suite: str, seed: int, systems: list[str], limit: int | None) -> None:
-    """Generate a suite, then build and score it with each system. The default recipe is also rebuilt twice."""
-    if suite in ("hard", "babble"):
+def generate(folder: Path, suite: str, seed: int, limit: int | None) -> None:
+    """Write a suite's input and its truth into a folder."""
+    if suite in ("hard", "babble", "one_word"):
         maker = [sys.executable, str(Path(__file__).with_name("hard_trial.py")), "--suite", suite]
     else:
         maker = script(f"{suite}.py") if suite in ("dialogue", "world") else [*script("make.py"), "--suite", suite]
         if limit:
             maker.append(f"--clips={limit}" if suite == "world" else f"--limit={limit}")
     subprocess.run([*maker, folder, "--seed", str(seed)], check=True)
+
+
+def run_suite(folder: Path, suite: str, seed: int, systems: list[str], limit: int | None) -> None:
+    """Generate a suite, then build and score it with each system. The default recipe is also rebuilt twice."""
+    generate(folder, suite, seed, limit)
     seconds = sum(video["duration"] for video in json.loads((folder / "truth.json").read_bytes()).values())
     for name in systems:
         raw, out = folder / "raw", folder / Path(name).stem

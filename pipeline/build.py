@@ -68,6 +68,8 @@ def prepare_models(recipe: Recipe, evidence: str, runner: str, progress: Progres
         progress.note(f"The measurements in {evidence} are of an earlier owsmith: each recording is measured again.")
     if runner == "local" and is_first and not storage.exists(evidence):
         for name in recipe.models:
+            if name == recipe.measure.sentence_encoder:  # most inputs have no translations
+                continue
             hub.fetch(name, progress=progress.shown and sys.stderr.isatty())
 
 
@@ -141,6 +143,8 @@ def build(
     exclude: storage.Paths = (),
     license: str | None = None,
     unlabelled: bool | None = None,
+    pseudo_label: str | None = None,
+    max_label_error: float | str | None = None,
     prune: bool = False,
     skip_damaged: bool = False,
     evidence: storage.StrPath | None = None,
@@ -152,8 +156,8 @@ def build(
 ) -> Manifest:
     """Build a corpus in `out`, or add to the one that is there, and return its manifest.
 
-    Running again resumes. A bad recording only goes to the ledger. Any of `recipe`, `formats`, `exclude`, `license`
-    and `unlabelled` that is not given is as in the corpus's last build.
+    Running again resumes. A bad recording only goes to the ledger. Any argument from `recipe` to `max_label_error`
+    that is not given is as in the corpus's last build.
 
     Args:
         inputs: folders of captioned media, or other corpora.
@@ -163,6 +167,8 @@ def build(
         exclude: test sets whose text and audio must stay out.
         license: the licence of files that state none.
         unlabelled: whether to keep the speech that has no usable caption too.
+        pseudo_label: a Whisper or OWSM model that transcribes the speech with no usable caption, or `none`.
+        max_label_error: the highest estimated label error in any language, as a share, or `auto`.
         prune: whether to drop the corpus's recordings whose input is absent or unreadable.
         skip_damaged: whether to go on without windows whose only copy is in a damaged shard.
         evidence: where measurements are kept, `out/evidence` by default; corpora may share it.
@@ -189,6 +195,10 @@ def build(
 
     previous = PreviousBuild.at(folder)
     settings = _choose_recipe(recipe, unlabelled, previous)
+    if pseudo_label is not None:
+        settings = settings.changed(relabel={"model": "" if pseudo_label.lower() == "none" else pseudo_label})
+    if max_label_error is not None:
+        settings = settings.changed(filter={"max_label_error": max_label_error})
     check_inputs(paths, folder, settings, _optional_inputs(paths, previous, prune))
     exclusion = ExcludeTestSets(settings, storage.path_list(exclude), earlier=folder)
     write = WriteCorpus(settings, folder, formats, exclusion=exclusion, license=license, prune=prune)

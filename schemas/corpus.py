@@ -7,6 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from owsmith.schemas.label_error import LabelError
 from owsmith.schemas.reasons import KEPT, Reason, Repair
 from owsmith.schemas.units import SAMPLE_RATE, Seconds
 
@@ -21,14 +22,10 @@ SPLIT_HISTORY_FILE = "splits.parquet"
 
 _TIMED_TEXT = pa.list_(pa.struct([("start", pa.float64()), ("end", pa.float64()), ("text", pa.string())]))
 _SPANS = pa.list_(pa.struct([("start", pa.float64()), ("end", pa.float64())]))
+_TRANSLATION_COUNTS = [(name, pa.int32()) for name in ("passed", "mismatched", "unchecked")]
 # The ledger's `passing` column gives the seconds that pass at each of these `[filter]` values.
 # The grid is part of the stored format.
-THRESHOLD_SWEEP = {
-    "min_score": (0.0, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99),
-    "char_error_margin": (0.0, 0.05, 0.1, 0.2, 0.3, 0.5),
-    "min_witness_gain": (-1.0, 0.0, 0.3, 1.0, 2.0, 3.0),
-    "max_witness_dispute": (0.5, 1.0, 1.5, 2.3, 3.5, 5.0),
-}
+THRESHOLD_SWEEP = {"min_score": (0.0, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99)}
 # Without this metadata, Hugging Face's `datasets` takes the audio column for a plain struct.
 _AUDIO_FEATURE = {"info": {"features": {"audio": {"_type": "Audio", "sampling_rate": SAMPLE_RATE}}}}
 
@@ -55,6 +52,7 @@ WINDOW_SCHEMA = pa.schema(
         ("machine_made", pa.bool_()),
         ("repairs", pa.list_(pa.string())),
         ("words", _TIMED_TEXT),
+        ("label_error", pa.float64()),
         ("audio", pa.struct([("bytes", pa.binary()), ("path", pa.string())])),
     ],
     metadata={"huggingface": json.dumps(_AUDIO_FEATURE)},
@@ -92,6 +90,8 @@ RECORDING_SCHEMA = pa.schema(
         ("digest", pa.string()),
         ("fingerprint", pa.string()),
         ("priority", pa.float64()),
+        ("not_pseudo_labelled", pa.string()),
+        ("translations", pa.list_(pa.struct([("language", pa.string()), *_TRANSLATION_COUNTS]))),
     ]
 )
 
@@ -127,6 +127,10 @@ LINE_SCHEMA = pa.schema(
         ("target_language", pa.string()),
         ("duplicate_split", pa.string()),
         ("witness_rival", pa.float64()),
+        ("label_error", pa.float64()),
+        ("rule", pa.string()),
+        ("disputed_words", pa.list_(pa.string())),
+        ("corrected", pa.bool_()),
     ]
 )
 
@@ -193,6 +197,10 @@ class Manifest:
         formats: The export formats.
         license: The licence assumed for files that state none.
         exclusions: The test sets that were kept out.
+        estimated_label_error: The expected share of the transcribed text that is wrong, or None if it is unknown.
+        estimated_label_error_interval: Its 95% interval.
+        label_error_by_language: The same for each language.
+        not_pseudo_labelled: The number of recordings that were not pseudo-labelled, by the cause.
         changes: What the build added, carried over and removed. Only the manifest that `build` returns has it.
     """
 
@@ -212,6 +220,10 @@ class Manifest:
     formats: list[str] = field(default_factory=list)
     license: str | None = None
     exclusions: list[Exclusion] = field(default_factory=list)
+    estimated_label_error: float | None = None
+    estimated_label_error_interval: tuple[float, float] | None = None
+    label_error_by_language: dict[str, LabelError] = field(default_factory=dict)
+    not_pseudo_labelled: dict[str, int] = field(default_factory=dict)
     # This is not stored, so that the same corpus always has the same manifest.json.
     changes: dict[str, Change] = field(default_factory=dict, compare=False)
 

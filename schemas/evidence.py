@@ -11,15 +11,15 @@ from typing import NamedTuple
 
 from owsmith.language.codes import UNDETERMINED
 from owsmith.schemas.recording import Span
+from owsmith.schemas.thresholds import MAX_COST_PER_LETTER
 from owsmith.schemas.units import Seconds
 
 # Part of every cache key. Raise it when stored records would be misread, or measuring gives other results.
-EVIDENCE_VERSION = 8
+EVIDENCE_VERSION = 9
 MAX_HYPOTHESIS_SECONDS: Seconds = 15.0  # the CTC hypothesis is kept for this much of each stretch of uncaptioned speech
-MIN_TRUSTED_FRACTION = 0.25  # if a smaller fraction of a track's lines pass, those may have passed by chance
-MAX_COST_PER_LETTER = 3.0  # in nats: a line with a higher `PathCost.per_letter` is unrelated to its audio
 MIN_ADAPTATION_SECONDS: Seconds = 170.0  # the universal aligner is not adapted to a language with less audio
 
+_MOSTLY_RIGHT_CHAR_ERROR = 0.45
 _NEAR_EXACT_LOCAL_EDITS = 1
 _NEAR_EXACT_CHAR_ERROR = 0.15
 
@@ -45,6 +45,8 @@ class PathCost(NamedTuple):
 
     per_letter: float  # over the whole line; it is high if the text is unrelated to the audio
     worst: float  # the sum over the worst 0.4 s; it is high at a wrong, missing or added word
+    by_word: tuple[float, ...] = ()  # the sum from each word's first letter to its last
+    by_gap: tuple[float, ...] = ()  # the sum before each word and after the last; it is high at speech without text
 
 
 @dataclass(frozen=True)
@@ -57,18 +59,26 @@ class LineAlignment:
     char_error: float = 0.0  # the character error rate of the hypothesis, with the line as the reference
     max_local_edits: int = 0  # the most edits in any ten letters
     letters: int = 0  # in the line's spoken form
-    hypothesis_letters: int = 0  # in the hypothesis
-    in_vocabulary: bool = True  # whether the CTC model knows the line's language, and can make out its audio
+    in_vocabulary: bool = True  # whether a named aligner knows the line's language, and is confident in its audio
+    is_universal: bool = False  # the universal aligner timed it
     clean_start: bool = True  # whether audio can be cut at that edge without cutting a word
     clean_end: bool = True
     ctc_score: float | None = None  # CTC segmentation's confidence; 0 is best
-    path_cost: PathCost | None = None  # only from the universal aligner, whose lines are judged by it
+    unknown_word_share: float | None = None  # of its letters, if it is machine-made and its language has a word list
+    path_cost: PathCost | None = None  # None if the line was not aligned by the lattice
 
     @property
     def is_near_exact(self) -> bool:
         """Return whether the hypothesis differs from the line by no more than a slip of spelling."""
         is_close = self.max_local_edits <= _NEAR_EXACT_LOCAL_EDITS and self.char_error <= _NEAR_EXACT_CHAR_ERROR
         return self.in_vocabulary and is_close
+
+    @property
+    def is_mostly_right(self) -> bool:
+        """Return whether the CTC model finds most of the line in the audio."""
+        if self.is_universal and self.path_cost:
+            return self.path_cost.per_letter <= MAX_COST_PER_LETTER
+        return self.char_error <= _MOSTLY_RIGHT_CHAR_ERROR
 
     @property
     def is_exact(self) -> bool:
@@ -83,6 +93,14 @@ class LineScores:
     dispute: float  # the excess surprisal of single tokens, and of ending where the line does; 0 is best
     # the largest margin by which the CTC hypothesis's words beat the line's, where they differ
     competing_margin: float = 0.0
+    by_word: tuple[float, ...] = ()  # each word's surprisal; the last includes that of ending there
+
+
+class Decoy(NamedTuple):
+    """The measurements of a corrupted copy of a line's text, against the line's own audio. The text is not kept."""
+
+    alignment: LineAlignment
+    whisper_scores: LineScores | None
 
 
 @dataclass(frozen=True)
@@ -101,6 +119,8 @@ class Line:
     utterance: str = ""  # its id in the input manifest
     unaligned_hypothesis: str = ""  # if it could not be aligned, the CTC hypothesis while its cue was shown
     restored: bool = False  # `text` has a language model's case and punctuation
+    corrected: bool = False  # `text` has a word or two of the pseudo-labelling model's in place of the caption's
+    decoy: Decoy | None = None  # a sample of the lines have one
 
 
 @dataclass(frozen=True)
@@ -127,6 +147,7 @@ class AlignedTranslation(NamedTuple):
     end: int
     text: str
     from_track: bool = False  # it comes from another caption track, and not from a manifest
+    score: float | None = None  # the probability that it means the same, or None if nothing could check that
 
 
 class Silence(NamedTuple):
@@ -205,6 +226,7 @@ class Evidence:
     translations: tuple[AlignedTranslation, ...] = ()
     uncaptioned_hypotheses: tuple[str, ...] = ()  # the CTC hypothesis at the start of each span of `captions.uncovered`
     silences: tuple[Silence, ...] = ()
+    not_pseudo_labelled: str = ""  # why the pseudo-labelling model was not used, or gave nothing
     recording_id: str = ""  # these three let a takedown find evidence that no corpus uses any more
     channel_id: str = ""
     digest: str = ""

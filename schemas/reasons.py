@@ -80,10 +80,30 @@ UNREADABLE = (
 )
 
 
+class Rule(StrEnum):
+    """The test that dropped a line, as in the ledger's `rule` column. docs/filtering.md explains each."""
+
+    NOT_ALIGNED = "not_aligned"
+    UNRELATED_TEXT = "unrelated_text"
+    LANGUAGE_ID = "language_id"
+    LOOP = "loop"
+    STOCK_PHRASE = "stock_phrase"
+    TRANSLATION_GAIN = "translation_gain"
+    UNCHECKED = "unchecked"
+    LIKELY_WRONG = "likely_wrong"
+    MIN_SCORE = "min_score"
+    MAX_LABEL_ERROR = "max_label_error"
+    QUANTILE = "quantile"
+
+
+SCORE_RULES = (Rule.LIKELY_WRONG, Rule.MIN_SCORE, Rule.MAX_LABEL_ERROR, Rule.QUANTILE)
+
+
 class Repair(StrEnum):
     """A change to a window's label beyond cleaning and alignment, as listed in the `repairs` column."""
 
     LANGUAGE_CORRECTED = "language_corrected"
+    WORDS_CORRECTED = "words_corrected"
     MATCHED_TRACK = "matched_track"
     CAPTION_TIMED = "caption_timed"
     RELABELLED = "relabelled"

@@ -3,17 +3,34 @@
 recipes/default.toml gives each setting's default and explains it. The classes here only give types and ranges.
 """
 
+import logging
 import tomllib
+from contextlib import suppress
 from importlib import resources
 from typing import Any, Literal
 
 import tomli_w
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from owsmith.schemas.settings import Language, License, SettingsModel, UnitInterval, validate_settings
 
 BUILT_IN_RECIPES = ("default", "owsm-v4", "owsm-v3.2", "whisper")
 UNIVERSAL_ALIGNER = "owsmith:universal"  # it takes the languages that no named aligner knows
+RECOMMENDED_TEACHER = "openai/whisper-large-v3-turbo"
+
+_log = logging.getLogger(__name__)
+_AMBIGUOUS_SHARE = 0.1  # from here up, a target for label error is more likely to be meant as a percentage
+# The settings that corpora of earlier releases store and the line model has replaced, with their defaults then.
+_RETIRED_SETTINGS = {
+    "filter": {
+        "char_error_scale": 1.5,
+        "char_error_margin": 0.2,
+        "min_witness_gain": 0.3,
+        "max_witness_dispute": 2.3,
+        "max_path_cost": 26.0,
+    },
+    "relabel": {"max_char_error": 0.05},
+}
 
 
 class InputSettings(SettingsModel):
@@ -33,6 +50,7 @@ class MeasureSettings(SettingsModel):
     adaptation_minutes: float = Field(ge=0, le=600)
     witness: str = Field(min_length=1)
     second_witness: str
+    sentence_encoder: str
     device: Literal["auto", "cpu", "cuda"]
     precision: Literal["auto", "fp32", "bf16", "fp16", "int8", "int7"]
 
@@ -52,22 +70,31 @@ class MeasureSettings(SettingsModel):
     def models(self) -> list[str]:
         """The names of the models that measuring uses."""
         names = self.aligner, *self.aligners.values(), UNIVERSAL_ALIGNER, self.witness, self.second_witness
-        return [name for name in names if name]
+        return [name for name in (*names, self.sentence_encoder) if name]
 
 
 class FilterSettings(SettingsModel):
-    """`[filter]`: the languages, caption kinds and score thresholds that decide whether a line is kept."""
+    """`[filter]`: the languages, caption kinds and label error that decide whether a line is kept."""
 
     languages: tuple[Language, ...]
     automatic_captions: bool
     machine_captions: bool
-    char_error_scale: float = Field(ge=0)
-    char_error_margin: float = Field(ge=0)
-    min_witness_gain: float
-    max_witness_dispute: float = Field(ge=0)
-    max_path_cost: float = Field(ge=0)
+    max_label_error: Literal["auto"] | float
     min_score: UnitInterval
     score_quantile: UnitInterval
+
+    @field_validator("max_label_error", mode="before")
+    @classmethod
+    def _parse_share(cls, value: object) -> object:
+        """Read a share or a percentage, and refuse a number so high that it must be a percentage without its sign."""
+        text = str(value).strip().lower().replace(",", ".")
+        if text == "auto":
+            return text
+        with suppress(ValueError):
+            share = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+            if 0 < share < _AMBIGUOUS_SHARE:
+                return share
+        raise ValueError(f'give "auto", or a share above 0 and under {_AMBIGUOUS_SHARE}, such as 0.005 or "0.5%"')
 
 
 class SourceSettings(SettingsModel):
@@ -90,6 +117,12 @@ class TranslationSettings(SettingsModel):
     tracks: bool
     caption_times: bool
     targets: tuple[Language, ...]
+    min_score: UnitInterval
+    unchecked: bool
+
+    def accepts(self, score: float | None) -> bool:
+        """Return whether a translation with this score is kept. None means that nothing could check its meaning."""
+        return self.unchecked if score is None else score >= self.min_score
 
     def wants(self, target: str) -> bool:
         """Return whether translations into the language `target` are kept."""
@@ -112,7 +145,6 @@ class RelabelSettings(SettingsModel):
     """`[relabel]`: pseudo-labelling of speech that has no usable caption."""
 
     model: str
-    max_char_error: UnitInterval
 
 
 class RestoreSettings(SettingsModel):
@@ -210,8 +242,19 @@ def read_built_in(name: str) -> dict[str, Any]:
     return tables if name == "default" else merge_tables(read_built_in("default"), tables)
 
 
+def _without_retired_settings(tables: dict[str, Any], source: str) -> dict[str, Any]:
+    """Migrate the tables of an earlier release's recipe. A retired setting that was changed gets a warning."""
+    migrated = dict(tables)
+    for table, retired in _RETIRED_SETTINGS.items():
+        if isinstance(settings := tables.get(table), dict):
+            migrated[table] = {name: value for name, value in settings.items() if name not in retired}
+            for name in (name for name, default in retired.items() if settings.get(name, default) != default):
+                _log.warning("%s sets %s.%s, which is retired: set filter.max_label_error.", source, table, name)
+    return migrated
+
+
 def validate_recipe(tables: dict[str, Any], source: str) -> Recipe:
     """Turn tables into a `Recipe`, or raise a `UserError` whose message starts with `source`."""
     defaults = read_built_in("default")
     setting_names = [f"{table}.{name}" for table in defaults for name in defaults[table]]
-    return validate_settings(Recipe, tables, source, setting_names)
+    return validate_settings(Recipe, _without_retired_settings(tables, source), source, setting_names)

@@ -5,11 +5,12 @@ They are small, because Beam shuffles them: the words stay in the evidence file,
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from enum import StrEnum
 from typing import NamedTuple
 
 from owsmith.schemas.corpus import Row
 from owsmith.schemas.evidence import ALL_KINDS, LABELLED_KINDS, Evidence, Line, Silence, TrackKind
-from owsmith.schemas.reasons import Reason
+from owsmith.schemas.reasons import Reason, Rule
 from owsmith.schemas.recording import Failure, Fault, Recording, Span
 from owsmith.schemas.units import Seconds
 
@@ -45,18 +46,63 @@ class Measured:
         return replace(self, evidence_path=path, source_paths=source_paths)
 
 
+class LabelKind(StrEnum):
+    """Who made a label. Each kind has errors of its own, and is calibrated apart."""
+
+    TYPED = "typed"
+    UNMARKED = "unmarked"  # captions that look like a recogniser's, though people write in one case too
+    AUTOMATIC = "automatic"
+    PSEUDO_LABEL = "pseudo_label"
+
+    @property
+    def origin(self) -> str:
+        """Return `machine` if a recogniser is known to have made such labels, or else `typed`."""
+        return "machine" if self in (LabelKind.AUTOMATIC, LabelKind.PSEUDO_LABEL) else "typed"
+
+
+class LabelGroup(NamedTuple):
+    """The lines that must meet the target for label error together."""
+
+    language: str
+    kind: LabelKind
+
+
+class DecoyGroup(NamedTuple):
+    """The lines and the decoys that are calibrated together."""
+
+    language: str
+    kind: LabelKind
+    measurements: str  # the name of the line model's weights for them
+
+
+class UnscoredLine(NamedTuple):
+    """The line model's output for a line or a decoy, before calibration."""
+
+    group: DecoyGroup
+    log_ratio: float  # of its measurements' likelihood if it is wrong, to that if it is right
+    error_if_wrong: float  # as a share of its text
+    min_wrong_share: float  # of its track's lines
+
+
 @dataclass(frozen=True)
 class Selection:
-    """What has been decided of a recording so far. `reasons`, `scores`, `lengths` and `kinds` have an item a line."""
+    """What has been decided of a recording so far. The fields from `reasons` to `groups` have an item a line."""
 
     measured: Measured
     reasons: tuple[Reason | None, ...] = ()  # None while the line is kept
     scores: tuple[float, ...] = ()
     lengths: tuple[Seconds, ...] = ()
     kinds: tuple[TrackKind, ...] = ()
+    errors: tuple[float | None, ...] = ()  # the expected label error, where it can be estimated
+    groups: tuple[LabelGroup | None, ...] = ()  # None if the target for label error does not apply
+    rules: Mapping[int, Rule] = field(default_factory=dict)  # by line, where a reason can come of several rules
+    unscored: Mapping[int, UnscoredLine] = field(default_factory=dict)  # by line, until they are calibrated
+    decoys: tuple[UnscoredLine, ...] = ()
+    not_pseudo_labelled: str = ""  # why the pseudo-labelling model was not used, or gave nothing
     language: str = ""
     is_subtitled: bool = False  # its captions translate its speech
     targets: tuple[str, ...] = ()  # the languages of those of its translations that the recipe wants
+    rejected_translations: frozenset[tuple[str, int]] = frozenset()  # each by its language and its first line
     duplicate_of: Mapping[int, str] = field(default_factory=dict)  # by line, the recording that has the same audio
     duplicate_splits: Mapping[str, str] = field(default_factory=dict)  # of those recordings, if the input states one
     split: str = "train"
@@ -113,11 +159,13 @@ class Selection:
         """Return this selection after a step that added nothing to it, with a note if that step failed."""
         return replace(self, measured=self.measured.failed(result)) if isinstance(result, Failure) else self
 
-    def dropping(self, reasons: Mapping[int, Reason]) -> Selection:
+    def dropping(self, reasons: Mapping[int, Reason], rule: Rule | None = None) -> Selection:
         """Return this selection with some lines dropped. A line that is dropped already keeps its first reason."""
         if not reasons:
             return self
-        return replace(self, reasons=tuple(old or reasons.get(index) for index, old in enumerate(self.reasons)))
+        rules = {index: rule for index in reasons if rule and not self.reasons[index]}
+        merged = tuple(old or reasons.get(index) for index, old in enumerate(self.reasons))
+        return replace(self, reasons=merged, rules={**self.rules, **rules})
 
     def dropped_whole(self) -> Selection:
         """Return this selection with every line dropped, because its channel is."""

@@ -23,7 +23,15 @@ from owsmith.models import hub
 from owsmith.pipeline.fingerprints.audio import fingerprint_audio
 from owsmith.pipeline.ingest.concatenated_audio import decode_recording
 from owsmith.pipeline.measure.tracks import read_tracks
-from owsmith.schemas.evidence import AlignedTranslation, LanguagePosterior, Line, LineAlignment, LineScores, Word
+from owsmith.schemas.evidence import (
+    AlignedTranslation,
+    LanguagePosterior,
+    Line,
+    LineAlignment,
+    LineScores,
+    PathCost,
+    Word,
+)
 from owsmith.schemas.recipe import UNIVERSAL_ALIGNER
 from owsmith.schemas.recording import Span
 
@@ -76,7 +84,8 @@ def _line(text, span, audio):
     edges = [span.start + (span.end - span.start) * (at + rng.uniform(0, 0.9)) / len(words) for at in range(len(words))]
     timed = tuple(Word(word, round(start, 3), round(start + 0.03, 3)) for word, start in zip(words, edges, strict=True))
     letters, sure = len("".join(words)), LanguagePosterior("eng", 1.0, 1.0)
-    alignment = LineAlignment(span, timed, " ".join(words), round(rng.uniform(0, 0.1), 2), 0, letters, letters)
+    cost = PathCost(0.3, round(rng.uniform(0, 60), 1))
+    alignment = LineAlignment(span, timed, " ".join(words), 0.05, 0, letters, path_cost=cost)
     return Line(text, text, span, alignment, "eng", sure, sure, LineScores(4.0, 0.0))
 
 
@@ -92,7 +101,7 @@ def measure_recording(recording, settings, files):
         lines = [_line(cue.text, cue.span, audio) for cue in cues]
         marks, duration = fingerprint_audio(audio), audio.duration
     translations = [
-        AlignedTranslation(track.language_tag, at, at + 1, cue.text, True)
+        AlignedTranslation(track.language_tag, at, at + 1, cue.text, True, 0.99)
         for track in tracks
         if track.name != name
         for at, cue in enumerate(track.lines)

@@ -20,8 +20,10 @@ from owsmith.pipeline.audit.report import make_report
 from owsmith.pipeline.audit.summary import merge_summaries, summarise_part
 from owsmith.pipeline.evidence import write_evidence
 from owsmith.pipeline.export.ledger import write_ledger
-from owsmith.pipeline.filter.rules import judge
+from owsmith.pipeline.filter import calibration, target
+from owsmith.pipeline.filter.judge import judge
 from owsmith.pipeline.pack.recording import pack_recording
+from owsmith.pipeline.runtime.shuffle import sum_counts
 from owsmith.schemas import evidence as records
 from owsmith.schemas.recording import Recording, Span
 from owsmith.schemas.selection import Measured
@@ -96,9 +98,7 @@ def spoken(texts, voice=0, start=0.0, jitter=0.0, language="eng", **figures):
             at += length
         span = Span(round(words[0].start - 0.05, 3), round(words[-1].end + 0.05, 3))
         letters = len(text.replace(" ", ""))
-        alignment = records.LineAlignment(
-            span, tuple(words), **{"letters": letters, "hypothesis_letters": letters} | figures
-        )
+        alignment = records.LineAlignment(span, tuple(words), **{"letters": letters} | figures)
         sure = records.LanguagePosterior(language, 1.0, 1.0)
         lines.append(records.Line(text, text, span, alignment, language, sure, sure, records.LineScores(4.0, 0.0)))
         at += 0.3
@@ -120,8 +120,27 @@ def measured(folder, name, lines, channel=None, **fields):
     return Measured(Recording(name, f"{name}.wav", f"{name}.wav", channel_id=channel or name), path)
 
 
+def scored(selections, recipe):
+    """Do what `ScoreLines` does, without Beam."""
+
+    def totals(count):
+        by_group = {}
+        for group, histogram in (pair for selection in selections for pair in count(selection)):
+            by_group.setdefault(group, []).append(histogram)
+        return [(group, sum_counts(histograms)) for group, histograms in by_group.items()]
+
+    calibrations = dict(calibration.fit_calibration(*pair) for pair in totals(calibration.histograms))
+    selections = [target.drop_low_scores(calibration.with_scores(it, calibrations), recipe.filter) for it in selections]
+    highest_bins = dict(target.highest_bin(*pair, recipe.filter) for pair in totals(target.histograms))
+    return [target.drop_over_target(selection, highest_bins) for selection in selections]
+
+
+def judged(recording, recipe):
+    return scored([judge(recording, recipe)], recipe)[0]
+
+
 def selected(folder, name, lines, **fields):
-    return judge(measured(folder, name, lines, **fields), load_recipe())
+    return judged(measured(folder, name, lines, **fields), load_recipe())
 
 
 def select(folder, recordings, *steps):

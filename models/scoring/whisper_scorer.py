@@ -1,6 +1,7 @@
 """Use Whisper for audio language ID, and to score a given text against a clip by teacher forcing."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -99,6 +100,12 @@ class WhisperScorer:
     def log_probability(self, encoded: EncodedClip, text: str, language: str) -> float:
         """Return the total log-probability of `text` as the clip's transcript, including the end token."""
         return float(self._teacher_forced_scores([encoded], text, language, None).sum())
+
+    def token_texts(self, text: str) -> list[str]:
+        """Return what each token adds to a text. A character of several tokens goes to the last of them."""
+        tokens = self._vocabulary.encode(text)
+        prefixes = [self._vocabulary.decode(tokens[:count]).rstrip("\ufffd") for count in range(len(tokens) + 1)]
+        return [prefix[len(previous) :] for previous, prefix in pairwise(prefixes)]
 
     def differing_tokens(self, text: str, other: str) -> slice:
         """Return the slice of the tokens of `text` between the prefix and the suffix that it shares with `other`.

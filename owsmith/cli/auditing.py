@@ -9,6 +9,7 @@ import typer
 import owsmith
 from owsmith.cli.options import AllowPipes, License, Runner, Workers, option
 from owsmith.schemas.errors import UserError
+from owsmith.schemas.label_error import format_label_error
 
 _GATE_FAILED_STATUS = 3  # An error exits with 1, and bad usage with 2.
 _GATE_DESCRIPTIONS = {"right": "of the checked lines are right", "kept": "of the hours are kept"}
@@ -72,6 +73,11 @@ def _print_audit(report: dict[str, Any], out: str) -> None:
 
     console = new_console()
     console.print(_headline(report), soft_wrap=True)
+    for name, place in (("estimated_input_label_error", "the input"), ("estimated_label_error", "what is kept")):
+        if report[name] is not None:
+            console.print(
+                f"Estimated label error in {place}: {format_label_error(report[name], report[f'{name}_interval'])}"
+            )
     if report["against"]:
         console.print(f"Against that, {_headline(report['against'])}", soft_wrap=True)
     table = new_table("finding", "audio", "recordings", "setting")

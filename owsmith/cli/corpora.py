@@ -131,6 +131,23 @@ def build(
             "Also keep speech that has no usable caption, for pre-training. By default the recipe decides.",
         ),
     ] = None,
+    pseudo_label: Annotated[
+        str | None,
+        option(
+            "MODEL",
+            "Transcribe speech that has no usable caption with this model, and keep what the aligner confirms. "
+            "openai/whisper-large-v3-turbo is recommended. `none` turns it off.",
+            "the recipe's",
+        ),
+    ] = None,
+    max_label_error: Annotated[
+        str | None,
+        option(
+            "SHARE",
+            "Keep the most hours whose estimated label error is within this, such as 0.005 or 0.5%, in each language.",
+            "the recipe's, which is auto",
+        ),
+    ] = None,
     prune: Annotated[
         bool, flag("--prune", "Drop the corpus's recordings whose input is absent or unreadable. By default they stay.")
     ] = False,
@@ -160,6 +177,8 @@ def build(
         exclude=exclude or (),
         license=license,
         unlabelled=unlabelled,
+        pseudo_label=pseudo_label,
+        max_label_error=max_label_error,
         prune=prune,
         skip_damaged=skip_damaged,
         evidence=evidence,

@@ -13,7 +13,9 @@ from owsmith.cli.tables import new_console, new_table
 from owsmith.io import storage
 from owsmith.schemas.corpus import Manifest
 from owsmith.schemas.crawl import CrawlSummary
-from owsmith.schemas.reasons import KEPT, Reason
+from owsmith.schemas.label_error import format_label_error
+from owsmith.schemas.reasons import KEPT, UNUSABLE_CAPTIONS, Reason
+from owsmith.schemas.recipe import RECOMMENDED_TEACHER
 
 if TYPE_CHECKING:
     from owsmith.pipeline.takedown.run import TakedownReport
@@ -31,9 +33,11 @@ def _printable(text: str | None) -> str:
 
 
 def _language_table(manifest: Manifest) -> Table:
-    table = new_table("language", *(f"{split} hours" for split in manifest.splits))
+    table = new_table("language", *(f"{split} hours" for split in manifest.splits), "label error")
     for language, seconds_by_split in manifest.kept.items():
-        table.add_row(language, *(_format_hours(seconds_by_split.get(split, 0.0)) for split in manifest.splits))
+        hours = [_format_hours(seconds_by_split.get(split, 0.0)) for split in manifest.splits]
+        error = manifest.label_error_by_language.get(language)
+        table.add_row(language, *hours, f"{error.estimate:.2%}" if error else "")
     return table
 
 
@@ -48,12 +52,27 @@ def _outcome_table(manifest: Manifest) -> Table:
     return table
 
 
+def _uncaptioned_notes(manifest: Manifest) -> list[str]:
+    """Say why recordings were not pseudo-labelled or, if that is off, how much it has to work on."""
+    if manifest.recipe["relabel"]["model"]:
+        causes = manifest.not_pseudo_labelled.items()
+        return [f"Not pseudo-labelled, in {count:,} recordings: {_printable(cause)}." for cause, count in causes]
+    seconds = sum(manifest.seconds.get(reason, 0.0) for reason in (Reason.UNCAPTIONED_SPEECH, *UNUSABLE_CAPTIONS))
+    if seconds < _MIN_SHOWN_DROP_SECONDS:
+        return []
+    return [
+        f"{_format_hours(seconds)} hours have no captions. To transcribe them, add --pseudo-label {RECOMMENDED_TEACHER}"
+    ]
+
+
 def print_build(manifest: Manifest, out: str) -> None:
     """Print the hours kept by language and split, what changed since the previous build, and the hours by outcome."""
     console = new_console()
     if manifest.windows:
         console.print(f"{manifest.windows:,} windows are in {out}", soft_wrap=True)
         console.print(_language_table(manifest))
+    if manifest.estimated_label_error is not None and (interval := manifest.estimated_label_error_interval):
+        console.print(f"Estimated label error: {format_label_error(manifest.estimated_label_error, interval)}")
     for name, change in manifest.changes.items():
         console.print(f"{name.capitalize()}: {_format_hours(change.seconds)} h in {change.recordings:,} recordings")
     for test_set in manifest.exclusions:
@@ -62,6 +81,8 @@ def print_build(manifest: Manifest, out: str) -> None:
         amounts = [f"{_format_hours(seconds)} h to {target}" for target, seconds in seconds_by_target.items()]
         console.print(f"Translated from {language}: {', '.join(amounts)}")
     console.print(_outcome_table(manifest))
+    for note in _uncaptioned_notes(manifest):
+        console.print(note, soft_wrap=True)
     if Reason.PIPE_REFUSED in manifest.faults:
         console.print(
             "A manifest gives commands for its audio. None was run: give --allow-pipes if you trust it.", soft_wrap=True

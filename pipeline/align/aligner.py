@@ -1,7 +1,6 @@
 """Align a caption track's lines to a recording, and compare each line with the CTC model's greedy hypothesis."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -77,8 +76,8 @@ def frame_range(span: Span, model: CtcModel) -> tuple[int, int]:
     return first, last
 
 
-class _Aligner:
-    """One recording's emissions and what is derived from them, which both alignment passes share."""
+class Aligner:
+    """One recording's emissions and what is derived from them, which every alignment pass shares."""
 
     def __init__(self, emissions: Emissions, vad: VadResult, model: CtcModel) -> None:
         self._emissions = emissions
@@ -156,7 +155,7 @@ class _Aligner:
         for index, letters in zip(indices, results, strict=True):
             aligned[index] = letters
             if letters and self._traits.is_universal:
-                word_lengths = [len(readings[0]) for readings in spoken_lines[index].spellings]
+                word_lengths = spoken_lines[index].word_lengths
                 aligned[index] = without_stretched_words(letters, word_lengths, self._greedy.letter_frames)
         return aligned
 
@@ -201,30 +200,44 @@ class _Aligner:
         hypothesis = self.hypothesis_letters(span)
         edit_positions = [edit.src_pos for edit in Levenshtein.editops(line.letters, hypothesis)]
         edits_per_window = np.convolve(np.bincount(edit_positions, minlength=1), np.ones(_EDIT_WINDOW_LETTERS))
-        alignment = LineAlignment(
+        letter_ids, frames = self.alphabet.encode(line.letters), range(*self._frame_range(span))
+        # The universal aligner doubts an edge where speech goes on. In the middle of a sentence that is no cause.
+        is_universal = self._traits.is_universal
+        return LineAlignment(
             span=span,
             words=self._timed_words(line, letters),
             hypothesis=self.hypothesis_text(span),
             char_error=round(len(edit_positions) / len(line.letters), 4),
             max_local_edits=int(edits_per_window.max()),
             letters=len(line.letters),
-            hypothesis_letters=len(hypothesis),
-            in_vocabulary=self.is_confident(self.letter_span(letters)),
-            clean_start=boundaries.clean_start,
-            clean_end=boundaries.clean_end,
+            in_vocabulary=not is_universal and self.is_confident(self.letter_span(letters)),
+            is_universal=is_universal,
+            clean_start=boundaries.clean_start or (is_universal and line.label[0].islower()),
+            clean_end=boundaries.clean_end or (is_universal and not _SENTENCE_END.search(line.label)),
+            path_cost=path_cost(
+                self._emissions, self.alphabet.letter_of_column, letter_ids, line.word_lengths, letters, frames
+            ),
         )
-        if not self._traits.is_universal:
-            return alignment
-        letter_ids, frames = self.alphabet.encode(line.letters), range(*self._frame_range(span))
-        cost = path_cost(self._emissions, self.alphabet.letter_of_column, letter_ids, letters, frames)
-        # In the middle of a sentence it is no cause for doubt that the speech goes on.
-        return replace(
-            alignment,
-            in_vocabulary=False,
-            path_cost=cost,
-            clean_start=alignment.clean_start or line.label[0].islower(),
-            clean_end=alignment.clean_end or not _SENTENCE_END.search(line.label),
+
+    def force(self, label: str, language: str, place: LineAlignment) -> LineAlignment | None:
+        """Align another text in the place of an aligned line. Return None if the lattice would rather skip it."""
+        line = SpokenLine.from_label(label, language, self.alphabet)
+        line = line.with_closest_readings(self.hypothesis_letters(place.span))
+        frames = slice(*self._frame_range(place.span))
+        if not line.letters:
+            return None
+        (letters,) = align_lines(
+            self._emissions.frames(frames),
+            self.alphabet.letter_of_column,
+            [self.alphabet.encode(line.letters)],
+            costs=(UNCERTAIN_COSTS, self._traits.costs),
+            non_speech=self._non_speech[frames],
+            cost_indices=self._confident[frames],
         )
+        if not letters:
+            return None
+        letters = LetterFrames(letters.starts + frames.start, letters.ends + frames.start)
+        return self.line_alignment(line, letters, LineBoundaries(place.span, place.clean_start, place.clean_end))
 
 
 def _to_milliseconds(span: Span) -> Span:
@@ -250,15 +263,12 @@ def _nearby_spans(lines: list[CaptionLine], letter_spans: list[Span | None], dur
     return spans
 
 
-def align_track_lines(
-    lines: list[CaptionLine], language: str, emissions: Emissions, vad: VadResult, model: CtcModel
-) -> TrackAlignment:
+def align_track_lines(lines: list[CaptionLine], language: str, aligner: Aligner) -> TrackAlignment:
     """Align a track's lines to a recording's emissions, in two passes.
 
     The first pass scores the audio alone. Its result gives the offset of the cue times, and settles how numbers are
     read and whether optional words are spoken. The second pass aligns that text with the corrected times as a prior.
     """
-    aligner = _Aligner(emissions, vad, model)
     cue_times = np.array([line.cue or (np.nan, np.nan) for line in lines], float)
 
     spoken_lines = [SpokenLine.from_label(line.text, language, aligner.alphabet) for line in lines]

@@ -10,7 +10,7 @@ import xxhash
 from owsmith.language.words import split_words
 from owsmith.models.scoring.universal_aligner import UniversalCtc
 from owsmith.models.vad.speech_regions import VadResult
-from owsmith.pipeline.align.aligner import align_track_lines, frame_range
+from owsmith.pipeline.align.aligner import Aligner, align_track_lines, frame_range
 from owsmith.pipeline.align.emissions import Emissions
 from owsmith.pipeline.text.split_lines import CaptionLine
 
@@ -34,7 +34,8 @@ def held_out_emissions(
 
     The first fold's emissions only find where the lines lie. A line that they skip is left to the unadapted head.
     """
-    for caption, line in zip(lines, align_track_lines(lines, language, by_fold[0], vad, model).lines, strict=True):
+    located = align_track_lines(lines, language, Aligner(by_fold[0], vad, model)).lines
+    for caption, line in zip(lines, located, strict=True):
         if line.alignment:
             frames = slice(*frame_range(line.alignment.span, model))
             unadapted.set_frames(frames, by_fold[fold_of(caption.text)].frames(frames))

@@ -4,6 +4,8 @@ Unlike the character error rate, this forgives a letter that the model ranked a 
 with a model that gets a third of the letters wrong, as the universal aligner does in a language that is new to it.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from owsmith.pipeline.align.alphabet import BLANK_ID
@@ -16,11 +18,17 @@ _WINDOW_FRAMES = 20  # 0.4 s, about one word
 
 
 def path_cost(
-    emissions: Emissions, letter_of_column: np.ndarray, letter_ids: np.ndarray, letters: LetterFrames, frames: range
+    emissions: Emissions,
+    letter_of_column: np.ndarray,
+    letter_ids: np.ndarray,
+    word_lengths: Sequence[int],
+    letters: LetterFrames,
+    frames: range,
 ) -> PathCost:
     """Return the cost of an aligned line over `frames`, which hold its letters and any pause around them.
 
-    A frame costs the log-probability of its best symbol, less that of the path's symbol.
+    A frame costs the log-probability of its best symbol, less that of the path's symbol. `word_lengths` has the number
+    of letters in each word.
     """
     first, last = min(frames.start, letters.starts[0]), max(frames.stop, letters.ends[-1])
     columns, column_costs = emissions.columns[first:last], emissions.costs[first:last]
@@ -28,6 +36,13 @@ def path_cost(
     for letter_id, start, end in zip(letter_ids, letters.starts, letters.ends, strict=True):
         path[start - first : end - first] = letter_id
     is_on_path = letter_of_column[columns] == path[:, None]
-    costs = np.where(is_on_path, column_costs, np.inf).min(axis=1).clip(max=_MAX_FRAME_COST)
+    costs = np.where(is_on_path, column_costs, np.inf).min(axis=1).clip(max=_MAX_FRAME_COST).astype(float)
     worst = np.convolve(costs, np.ones(_WINDOW_FRAMES)).max()
-    return PathCost(round(float(costs.sum()) / len(letter_ids), 3), round(float(worst), 3))
+
+    edges, letters_done = [first], 0  # where each gap and each word begins, in turn
+    for length in word_lengths:
+        edges += [letters.starts[letters_done], letters.ends[letters_done + length - 1]] if length else edges[-1:] * 2
+        letters_done += length
+    sums = np.diff(np.append(0, costs.cumsum())[np.array([*edges, first + len(costs)]) - first]).round(1).tolist()
+    per_letter = round(float(costs.sum()) / len(letter_ids), 3)
+    return PathCost(per_letter, round(float(worst), 3), by_word=tuple(sums[1::2]), by_gap=tuple(sums[::2]))

@@ -37,6 +37,11 @@ class SpokenLine:
         """The chosen readings of all the words, joined without spaces."""
         return "".join(alternatives[0] for alternatives in self.spellings)
 
+    @property
+    def word_lengths(self) -> list[int]:
+        """The number of letters in the chosen reading of each word."""
+        return [len(alternatives[0]) for alternatives in self.spellings]
+
     def distance_to(self, hypothesis: str) -> int:
         """Return the number of insertions and deletions between the line's letters and those of a hypothesis."""
         return Indel.distance(self.letters, hypothesis)

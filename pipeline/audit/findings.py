@@ -10,6 +10,7 @@ import numpy as np
 from owsmith.pipeline.audit.ledger import to_mask
 from owsmith.pipeline.audit.stats import RecordingStats
 from owsmith.schemas.reasons import KEPT, UNUSABLE_CAPTIONS, Reason
+from owsmith.schemas.recipe import RECOMMENDED_TEACHER
 from owsmith.schemas.units import Seconds
 
 # Findings are ranked by hours times weight. An hour of wrong labels matters more than an hour that is merely lost,
@@ -49,7 +50,7 @@ class FindingKind(NamedTuple):
     value: Any = None  # the value to suggest; `sources.drop` gets the ids of the affected channels instead
 
 
-_RELABEL_SETTING = ("relabel.model", "openai/whisper-small")
+_RELABEL_SETTING = ("relabel.model", RECOMMENDED_TEACHER)
 _RESTORE_SETTING = ("restore.model", "google/flan-t5-base")
 _RELABEL_FIX = "A build drops them. A model can transcribe that speech instead."
 _RETIME_FIX = "A build times them by the speech, and nothing is lost."
@@ -77,10 +78,10 @@ FINDING_KINDS = {
     "doubtful_lines": FindingKind(
         "Lines dropped in doubt",
         "These failed only narrowly. Many are right, and they are not counted as bad.",
-        "Listen to a few. Looser thresholds keep them, and some wrong lines too.",
+        "Listen to a few. A looser target for label error keeps them, and some wrong lines too.",
         _LOST,
-        "filter.max_witness_dispute",
-        3.5,
+        "filter.max_label_error",
+        0.01,
     ),
     "unspoken_lines": FindingKind(
         "Extra lines that nobody speaks",

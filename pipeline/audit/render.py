@@ -13,6 +13,7 @@ from typing import Any
 import jinja2
 
 from owsmith.pipeline.audit.report import Report
+from owsmith.schemas.label_error import format_label_error
 from owsmith.schemas.reasons import KEPT, MISLABELLED, Reason
 from owsmith.schemas.units import Seconds
 
@@ -107,6 +108,7 @@ def render_page(report: Report, clip_audio: Mapping[int, bytes]) -> str:
     environment.filters |= {
         "hours": format_hours,
         "percent": format_percent,
+        "label_error": format_label_error,
         "clock": _format_timestamp,
         "colour": _colour_class,
         "count": "{:,}".format,

@@ -11,6 +11,7 @@ from owsmith.pipeline.audit.findings import FINDING_KINDS, FindingKind
 from owsmith.pipeline.audit.sampling import Moments, Sample, confidence_interval
 from owsmith.pipeline.audit.summary import HISTOGRAM_BINS, HISTOGRAM_RANGES, Summary
 from owsmith.schemas.corpus import THRESHOLD_SWEEP
+from owsmith.schemas.label_error import LabelError
 from owsmith.schemas.reasons import KEPT
 from owsmith.schemas.recipe import Recipe
 
@@ -137,6 +138,19 @@ class _ReportBuilder:
         ]
         return sorted(rows, key=lambda row: (row["outcome"] != KEPT, -row["hours"]))
 
+    def label_error(self, section: str, name: str) -> Report:
+        """Return under `name` the estimated label error in a section, with its interval, overall and by language."""
+        by_language = {language: sums.tolist() for (language,), sums in self._summary.section(section).items()}
+        overall = LabelError.of(*map(sum, zip(*by_language.values(), strict=True))) if by_language else None
+        errors = {language: LabelError.of(*sums) for language, sums in by_language.items()}
+        return {
+            name: overall and overall.estimate,
+            f"{name}_interval": overall and overall.interval,
+            f"{name}_by_language": {
+                language: {"estimate": error.estimate, "interval": error.interval} for language, error in errors.items()
+            },
+        }
+
     def histograms(self) -> Report:
         histograms = {}
         for (name,), counts in self._summary.section("histogram").items():
@@ -189,6 +203,8 @@ def make_report(summary: Summary, sample: Sample | None, recipe: Recipe) -> Repo
         "bad_lines": round(bad_lines.x),
         "doubtful_lines": round(builder.total("doubtful")),
         **builder.ratio("bad_line_share", bad_lines),
+        **builder.label_error("kept_label_error", "estimated_label_error"),
+        **builder.label_error("input_label_error", "estimated_input_label_error"),
         "sample": _describe_sample(sample) if sample else None,
         "outcomes": builder.outcomes(),
         "hours_by": hours_by | {"channel": builder.channel_breakdown()},

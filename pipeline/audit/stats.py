@@ -20,7 +20,7 @@ RECORDING_COLUMNS = (
 LINE_COLUMNS = (
     "recording_id", "line", "raw_text", "text", "caption_start", "caption_end", "start", "end", "char_error", "score",
     "witness_gain", "witness_dispute", "language", "reason", "borderline", "label_source", "target_language",
-    "duplicate_split", "utterance_id",
+    "duplicate_split", "utterance_id", "label_error",
 )  # fmt: skip
 
 # A mismatched line is reworded rather than wrong if it has this `witness_gain`, or lacking one, this `char_error`.

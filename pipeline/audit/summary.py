@@ -116,6 +116,7 @@ class _SummaryBuilder:
     def add_lines(self, lines: LineBatch) -> None:
         self._stats.update(lines)
         self._add_histograms(lines)
+        self._add_label_error(lines)
         self._add_line_examples(lines)
 
     def finish(self) -> Summary:
@@ -134,6 +135,18 @@ class _SummaryBuilder:
             scores = lines[name].clip(*limits)
             counts = [np.histogram(scores[mask], HISTOGRAM_BINS, limits)[0] for mask in masks]
             self._summary.add(("histogram", name), counts)
+
+    def _add_label_error(self, lines: LineBatch) -> None:
+        """Add each language's seconds of expected error and of speech: in the input's labels, and in the kept ones."""
+        is_aligned = np.isfinite(lines["end"])
+        seconds = np.where(is_aligned, lines["end"] - lines["start"], lines["caption_end"] - lines["caption_start"])
+        errors = lines["label_error"]
+        is_estimated = np.isfinite(errors * seconds)
+        language = Categorical(lines.table["language"])
+        for name, mask in (("input", lines.judged & is_estimated), ("kept", lines.kept & is_estimated)):
+            sums = [np.bincount(language.codes[mask], values[mask]) for values in (errors * seconds, seconds)]
+            for code in np.flatnonzero(sums[1]):
+                self._summary.add((f"{name}_label_error", language.categories[code]), [sums[0][code], sums[1][code]])
 
     def _add_line_examples(self, lines: LineBatch) -> None:
         random_ranks = self._rng.random(lines.size)

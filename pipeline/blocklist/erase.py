@@ -23,8 +23,8 @@ def _without_text(line: Line) -> Line:
 
 def _timed_text(line: Line) -> TimedLine:
     words = line.alignment.words if line.alignment else ()
-    # A line that was carried over has no path cost, so there its language must tell.
-    is_universal = bool(line.alignment and line.alignment.path_cost) or line.language != "eng"
+    # A line that was carried over does not say which aligner timed it, so there its language must tell.
+    is_universal = bool(line.alignment and line.alignment.is_universal) or line.language != "eng"
     return TimedLine(line.text, [(word.text, word.start) for word in words], is_universal)
 
 

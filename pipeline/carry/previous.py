@@ -11,7 +11,6 @@ import xxhash
 from owsmith.language.words import split_words
 from owsmith.pipeline.corpus.previous import CorpusTable
 from owsmith.pipeline.evidence import load_evidence
-from owsmith.pipeline.filter.rules import line_score
 from owsmith.pipeline.fingerprints.audio_match import (
     LandmarkIndex,
     fingerprint_from_base64,
@@ -34,10 +33,11 @@ _RECORDING_COLUMNS = (
     "recording_id", "channel_id", "file", "duration", "kept_seconds", "reason", "detail", "license", "track",
     "source_split", "digest", "stated_id", "license_stated", "fingerprint",
 )  # fmt: skip
-_LINE_COLUMNS = ("recording_id", "text", "score", "window_id", "label_source")
+_LINE_COLUMNS = ("recording_id", "text", "char_error", "witness_gain", "window_id", "label_source")
 _MAX_SAMPLED_LANDMARKS = 64
 _DURATION_ROUNDING_SECONDS: Seconds = 0.02  # the ledger rounds each span to a millisecond
-_SCORE_TOLERANCE = 0.2  # how much a line's score may fall when its audio is encoded again
+_FULL_GAIN = 4.0  # about that of a right line in clear speech
+_AGREEMENT_TOLERANCE = 0.2  # how much a line's agreement may fall when its audio is encoded again
 
 
 class LedgerTables(NamedTuple):
@@ -45,6 +45,13 @@ class LedgerTables(NamedTuple):
 
     recordings: CorpusTable
     lines: CorpusTable
+
+
+def _agreement(char_error: float | None, gain: float | None) -> float:
+    """Return how well a line's text fits its audio, up to 1. Unlike its score, this is the same in every corpus."""
+    if char_error is not None:
+        return max(1 - char_error, 0.0)
+    return min(max(gain or 0.0, 0.0) / _FULL_GAIN, 1.0)
 
 
 def _text_hash(text: str) -> int:
@@ -59,7 +66,7 @@ class PreviousRecording:
     ledger: LedgerTables
     has_windows: bool
     track: str  # the name of its caption file
-    kept_lines: tuple[tuple[int, float], ...]  # the text's hash and the score of each kept caption line
+    kept_lines: tuple[tuple[int, float], ...]  # the text's hash and the agreement of each kept caption line
     windows: tuple[Span, ...]  # the labelled ones, in order
     fingerprint_sample: bytes | None  # some landmarks of its audio fingerprint; None in a ledger of format 1
 
@@ -81,15 +88,17 @@ class PreviousRecording:
         return bool(lines_with_matching_audio(self.fingerprint_sample, {0: Span(0.0, math.inf)}, index))
 
     def fraction_confirmed_by(self, measured: Measured) -> float:
-        """Return the fraction of the kept caption lines that `measured` has too, with about as good a score."""
+        """Return the fraction of the kept caption lines that `measured` has too, and that fit its audio as well."""
         if not measured.evidence_path:
             return 0.0
-        best_scores: dict[int, float] = defaultdict(lambda: -1.0)
+        best: dict[int, float] = defaultdict(lambda: -1.0)
         for line in load_evidence(measured, words=False).lines:
             if line.alignment:
                 text_hash = _text_hash(line.text)
-                best_scores[text_hash] = max(best_scores[text_hash], line_score(line))
-        confirmed = sum(1 for text_hash, score in self.kept_lines if best_scores[text_hash] >= score - _SCORE_TOLERANCE)
+                char_error = line.alignment.char_error if line.alignment.letters else None
+                agreement = _agreement(char_error, line.whisper_scores.gain if line.whisper_scores else None)
+                best[text_hash] = max(best[text_hash], agreement)
+        confirmed = sum(1 for text_hash, old in self.kept_lines if best[text_hash] >= old - _AGREEMENT_TOLERANCE)
         return confirmed / max(len(self.kept_lines), 1)
 
     def with_credit(self, credit: dict[str, str]) -> PreviousRecording:
@@ -133,7 +142,7 @@ def read_previous_recordings(ledger: LedgerTables) -> Iterator[PreviousRecording
         if line["window_id"] and line["label_source"] != "none":
             window_ids[line["recording_id"]].add(line["window_id"])
         if line["window_id"] and line["label_source"] in ("uploaded", "automatic"):
-            recording_lines.append((_text_hash(line["text"]), line["score"]))
+            recording_lines.append((_text_hash(line["text"]), _agreement(line["char_error"], line["witness_gain"])))
     for row in ledger.recordings.rows(_RECORDING_COLUMNS):
         recording_id = row["recording_id"]
         was_measured = recording_id in kept_lines

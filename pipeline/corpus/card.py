@@ -9,6 +9,7 @@ import yaml
 from owsmith.io.config import load_recipe
 from owsmith.language.codes import to_short_code
 from owsmith.schemas.corpus import SPLITS, UNLABELLED, Manifest
+from owsmith.schemas.label_error import format_label_error
 from owsmith.schemas.licenses import UNSPECIFIED
 
 
@@ -69,6 +70,25 @@ def _settings_rows(manifest: Manifest) -> list[list[str]]:
     ]
 
 
+def _label_error_section(manifest: Manifest) -> str:
+    """Return the section on label error, or nothing if no window has an estimate."""
+    if manifest.estimated_label_error is None or not manifest.estimated_label_error_interval:
+        return ""
+    overall = format_label_error(manifest.estimated_label_error, manifest.estimated_label_error_interval)
+    rows = [
+        [language, format_label_error(error.estimate, error.interval), _format_hours(error.seconds)]
+        for language, error in manifest.label_error_by_language.items()
+    ]
+    return f"""
+## Label error
+
+An estimated {overall} of the transcribed text is wrong. Brackets hold 95% intervals. The estimate comes from models,
+and misses errors that cannot be heard, such as of spelling. `label_error` has it for each window.
+
+{_markdown_table(["Language", "Estimated label error", "Hours of speech"], rows)}
+"""
+
+
 def dataset_card(manifest: Manifest) -> str:
     """Return the text of the dataset card."""
     languages = [
@@ -83,6 +103,8 @@ def dataset_card(manifest: Manifest) -> str:
         for target, seconds in targets.items()
     ]
     translations = f"\n## Translations\n\n{_markdown_table(['From', 'To', 'Hours'], pairs)}\n" if pairs else ""
+    has_teacher = manifest.recipe.get("relabel", {}).get("model")
+    pseudo_labels = " or, where `label_source` is `model`, a recogniser's transcripts" if has_teacher else ""
     return f"""---
 {yaml.safe_dump(_front_matter(manifest), sort_keys=False)}---
 
@@ -90,8 +112,8 @@ def dataset_card(manifest: Manifest) -> str:
 
 {manifest.windows:,} windows of at most 30 s at 16 kHz, cut from {manifest.recordings:,} recordings by \
 owsmith {manifest.owsmith_version}.
-The labels are the recordings' own captions, cleaned, then timed and checked by models. `manifest.json` has every file
-with its checksum.
+The labels are the recordings' own captions{pseudo_labels}, cleaned, then timed and checked by models.
+`manifest.json` has every file with its checksum.
 
 ## How it was made
 
@@ -103,7 +125,7 @@ with its checksum.
 
 No channel is in two splits, unless its source had put it there.
 `splits.parquet` has every split that a channel has had.
-{translations}
+{_label_error_section(manifest)}{translations}
 ## Licences
 
 {_markdown_table(["Licence", "Hours"], licenses)}

@@ -12,7 +12,7 @@ from owsmith.schemas.reasons import KEPT, Reason
 from owsmith.schemas.recording import Fault, Span
 from owsmith.schemas.window_ids import window_span
 
-_ERASED_LINE = {"raw_text": "", "text": "", "words": None, "heard_text": None}
+_ERASED_LINE = {"raw_text": "", "text": "", "words": None, "heard_text": None, "disputed_words": None}
 _ROUNDING_SECONDS = 0.01
 
 
@@ -41,7 +41,7 @@ def lines_holding_raw_text(raw_texts: list[str], lines: Collection[int]) -> set[
 
 def is_erased(line: Row) -> bool:
     """Return whether a takedown has erased a ledger line's text."""
-    return line["reason"] == Reason.TAKEN_DOWN and all(line[name] == empty for name, empty in _ERASED_LINE.items())
+    return line["reason"] == Reason.TAKEN_DOWN and all(line.get(name) == empty for name, empty in _ERASED_LINE.items())
 
 
 def has_labelled_windows(lines: Iterable[Row]) -> bool:
@@ -55,7 +55,7 @@ def erase_lines(row: Row, lines: Sequence[Row], erased: Collection[int]) -> tupl
     changed = []
     for index, line in enumerate(lines):
         if index in erased:
-            line = line | _ERASED_LINE | {"reason": str(Reason.TAKEN_DOWN)}
+            line = line | _ERASED_LINE | dict.fromkeys(("reason", "rule"), str(Reason.TAKEN_DOWN))
         elif index in holders:
             line = line | {"raw_text": ""}
         if line["end"] is None:  # an unaligned line's hypothesis comes from the audio of other lines
@@ -78,7 +78,7 @@ def drop_lines(
     for index, line in enumerate(lines):
         if line["window_id"] in window_reasons:
             reason = reasons.get(index) or window_reasons[line["window_id"]]
-            line = line | {"reason": str(reason), "window_id": None}
+            line = line | {"reason": str(reason), "rule": str(reason), "window_id": None}
         updated_lines.append(line)
 
     dropped_spans = {window_span(window_id): reason for window_id, reason in window_reasons.items()}

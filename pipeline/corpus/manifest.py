@@ -6,12 +6,15 @@ from dataclasses import dataclass
 from importlib.metadata import version
 
 from owsmith.schemas.corpus import FORMATS, CorpusFile, Exclusion, Manifest
+from owsmith.schemas.label_error import LabelError
 from owsmith.schemas.recipe import Recipe
 from owsmith.schemas.units import Seconds
 
 # Counts and durations. Durations are whole milliseconds, so that their sums do not depend on the order of addition.
-#   counts:    ("recordings",), ("windows",), ("fault", reason)
-#   durations: ("reason", outcome), ("license", name), ("kept", language, split), ("translated", language, target)
+#   counts:    ("recordings",), ("windows",), ("fault", reason), ("not_pseudo_labelled", cause)
+#   durations: ("reason", outcome), ("license", name), ("kept", language, split), ("translated", language, target),
+#              ("estimated", language) for the speech whose label error is estimated
+# ("wrong", language) is the expected error in that speech, in microseconds.
 Totals = Counter[tuple[str, ...]]
 
 
@@ -39,6 +42,13 @@ def make_manifest(files: Iterable[CorpusFile], totals: Totals, settings: BuildSe
             table.setdefault(language, {})[column] = milliseconds / 1000
         return table
 
+    estimated = {language: milliseconds for (language,), milliseconds in group("estimated").items()}
+
+    def label_error(*languages: str) -> LabelError:
+        wrong = sum(totals["wrong", language] for language in languages)
+        return LabelError.of(wrong / 1e6, sum(estimated[language] for language in languages) / 1000)
+
+    overall = label_error(*estimated) if estimated else None
     return Manifest(
         recordings=totals["recordings",],
         windows=totals["windows",],
@@ -54,6 +64,10 @@ def make_manifest(files: Iterable[CorpusFile], totals: Totals, settings: BuildSe
         formats=[name for name in FORMATS if name in settings.formats],
         license=settings.license,
         exclusions=list(settings.exclusions),
+        estimated_label_error=overall.estimate if overall else None,
+        estimated_label_error_interval=overall.interval if overall else None,
+        label_error_by_language={language: label_error(language) for language in estimated},
+        not_pseudo_labelled={cause: count for (cause,), count in group("not_pseudo_labelled").items() if cause},
     )
 
 
@@ -68,5 +82,9 @@ def manifest_totals(manifest: Manifest) -> Totals:
             durations |= {(name, language, column): seconds for column, seconds in columns.items()}
     totals = Totals({key: round(1000 * seconds) for key, seconds in durations.items()})
     totals.update({("fault", reason): count for reason, count in manifest.faults.items()})
+    totals.update({("not_pseudo_labelled", cause): count for cause, count in manifest.not_pseudo_labelled.items()})
+    for language, error in manifest.label_error_by_language.items():
+        totals["estimated", language] = round(1000 * error.seconds)
+        totals["wrong", language] = round(1e6 * error.wrong_seconds)
     totals.update({("recordings",): manifest.recordings, ("windows",): manifest.windows})
     return totals

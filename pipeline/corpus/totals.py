@@ -30,7 +30,8 @@ def outcome_milliseconds(row: Row) -> Counter[str]:
 def recording_totals(row: Row) -> Totals:
     """Return what a recording's ledger row adds to the manifest's totals."""
     durations = {("reason", reason): milliseconds for reason, milliseconds in outcome_milliseconds(row).items()}
-    return Totals({("recordings",): 1, ("fault", row["reason"] or ""): 1} | durations)
+    counts = {("fault", row["reason"] or ""): 1, ("not_pseudo_labelled", row.get("not_pseudo_labelled") or ""): 1}
+    return Totals({("recordings",): 1} | counts | durations)
 
 
 def window_totals(row: Row, split: str) -> Totals:
@@ -39,6 +40,10 @@ def window_totals(row: Row, split: str) -> Totals:
     totals = Totals({("windows",): 1})
     if row["task"] == "st":
         totals["translated", row["language"], row["target_language"]] = duration_ms
+    if row.get("label_error") is not None:
+        speech_ms = round(1000 * sum(segment["end"] - segment["start"] for segment in row["segments"]))
+        totals["estimated", row["language"]] = speech_ms
+        totals["wrong", row["language"]] = round(1000 * speech_ms * row["label_error"])
     if not repeats_audio(row):
         totals.update({("kept", row["language"], split): duration_ms, ("license", row["license"]): duration_ms})
     return totals

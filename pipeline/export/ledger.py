@@ -20,15 +20,17 @@ from owsmith.pipeline.export.accounting import account, uncaptioned_speech
 from owsmith.pipeline.export.carried import carried_entry
 from owsmith.pipeline.export.checks import RecordingOutcome, failure_totals
 from owsmith.pipeline.export.rows import spoken_window_id
-from owsmith.pipeline.filter.sweep import sweep
+from owsmith.pipeline.filter.features import disputed_words
+from owsmith.pipeline.filter.sweep import is_borderline, passing_seconds
 from owsmith.pipeline.fingerprints.audio_match import fingerprint_to_base64
 from owsmith.pipeline.pack.windows import labelled_windows
 from owsmith.schemas.corpus import LINE_SCHEMA, RECORDING_SCHEMA, CorpusFile, Row
 from owsmith.schemas.evidence import Evidence, Line, Track, TrackKind
 from owsmith.schemas.reasons import KEPT, Reason
-from owsmith.schemas.recipe import Recipe
+from owsmith.schemas.recipe import Recipe, TranslationSettings
 from owsmith.schemas.recording import Fault, Recording
 from owsmith.schemas.selection import PackedRecording, Selection
+from owsmith.schemas.thresholds import BORDERLINE_SCORES
 from owsmith.schemas.units import Seconds
 
 _ROWS_A_PART = 200_000
@@ -96,6 +98,7 @@ def _measurement_columns(line: Line, track: Track, score: float) -> Row:
         "witness_dispute": line.whisper_scores and line.whisper_scores.dispute,
         "witness_rival": line.whisper_scores and line.whisper_scores.competing_margin,
         "label_source": track.label_source,
+        "corrected": line.corrected,
         "target_language": track.subtitle_language or None,
     }
     alignment, has_text = line.alignment, track.kind != TrackKind.UNLABELLED
@@ -109,7 +112,7 @@ def _measurement_columns(line: Line, track: Track, score: float) -> Row:
     return row
 
 
-def _line_rows(packed: PackedRecording, evidence: Evidence, borderline: list[bool]) -> list[Row]:
+def _line_rows(packed: PackedRecording, evidence: Evidence) -> list[Row]:
     selection = packed.selection
     window_ids: dict[int, str] = {}
     for window in packed.windows:
@@ -121,7 +124,10 @@ def _line_rows(packed: PackedRecording, evidence: Evidence, borderline: list[boo
             "recording_id": selection.id,
             "line": index,
             "reason": reason and str(reason),
-            "borderline": borderline[index],
+            "rule": reason and str(selection.rules.get(index, reason)),
+            "label_error": selection.errors[index],
+            "disputed_words": disputed_words(line) if selection.scores[index] < BORDERLINE_SCORES[1] else None,
+            "borderline": is_borderline(selection, index),
             "window_id": window_ids.get(index),
             "duplicate_of": original,
             "duplicate_split": selection.duplicate_splits.get(original or ""),
@@ -138,20 +144,30 @@ def _uncaptioned_column(selection: Selection, evidence: Evidence) -> list[Row]:
     ]
 
 
+def _translations_column(evidence: Evidence, settings: TranslationSettings) -> list[Row]:
+    """Count the translated passages in each language by the outcome of the check on their meaning."""
+    counts: dict[str, Row] = {}
+    for translation in evidence.translations:
+        row = counts.setdefault(translation.language, {"passed": 0, "mismatched": 0, "unchecked": 0})
+        score = translation.score
+        row["unchecked" if score is None else "passed" if settings.accepts(score) else "mismatched"] += 1
+    return [{"language": language} | row for language, row in sorted(counts.items())]
+
+
 def _entry(packed: PackedRecording, recipe: Recipe) -> tuple[Row, list[Row]]:
     """Return a recording's row and its lines' rows."""
     selection = packed.selection
     recording = selection.measured.recording
     if recording.fault:
         milliseconds = Counter({str(recording.fault.reason): round(1000 * recording.duration)})
-        return _recording_row(recording, recording.fault, milliseconds), []
+        row = _recording_row(recording, recording.fault, milliseconds)
+        return row | {"not_pseudo_labelled": selection.not_pseudo_labelled or None}, []
     if selection.measured.carried_path:
         return carried_entry(selection, recipe)
     evidence = load_evidence(selection.measured)
     captions = evidence.captions
     silences = [silence.span for silence in packed.silences]
     milliseconds = account(selection, evidence, [window.span for window in packed.windows] + silences)
-    passing, borderline = sweep(selection, evidence, recipe)
     row = _recording_row(recording, _fault(selection, evidence, milliseconds), milliseconds) | asdict(captions.signs)
     row |= {
         "track": captions.name,
@@ -164,13 +180,15 @@ def _entry(packed: PackedRecording, recipe: Recipe) -> tuple[Row, list[Row]]:
         "machine_made": captions.machine_made,
         "uncaptioned": _uncaptioned_column(selection, evidence),
         "silences": [span._asdict() for span in silences],
-        "passing": passing,
+        "passing": passing_seconds(selection),
+        "not_pseudo_labelled": selection.not_pseudo_labelled or None,
+        "translations": _translations_column(evidence, recipe.translations),
         "fingerprint": fingerprint_to_base64(evidence.audio_fingerprint),
         # A recording without labels gets no priority: if captions came for it later, they would rank as old ones
         # and displace a labelled copy that the corpus already has.
         "priority": selection.priority if labelled_windows(evidence, packed.windows) else None,
     }
-    return row, _line_rows(packed, evidence, borderline)
+    return row, _line_rows(packed, evidence)
 
 
 def pair_with_lines(recordings: Iterable[Row], lines: Iterable[Row]) -> Iterator[tuple[Row, list[Row]]]:

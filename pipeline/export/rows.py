@@ -1,6 +1,7 @@
 """Describe a recording's windows as rows of the corpus, without their audio."""
 
 from collections.abc import Iterator, Sequence
+from statistics import fmean
 
 from owsmith.language.codes import UNDETERMINED, confusable_languages
 from owsmith.language.words import join_texts
@@ -33,12 +34,13 @@ def _common_columns(recording: Recording, span: Span, language: str, target: str
         "license": recording.license,
         "author": recording.author,
         "source_url": recording.source_url,
+        "label_error": None,
     }
 
 
-def _repairs(track: Track, line: Line, is_matched_track: bool) -> list[str]:
-    """Return the repairs that were made to a line. All the lines of a window have the same ones."""
-    repairs = []
+def _repairs(track: Track, lines: list[Line], is_matched_track: bool) -> list[str]:
+    """Return the repairs that were made to a window's lines. They differ only in whether words were corrected."""
+    line, repairs = lines[0], []
     is_mistagged = track.language_tagged not in {UNDETERMINED, *confusable_languages(track.text_language(line))}
     if track.kind == TrackKind.CAPTIONS and is_mistagged:
         repairs.append(Repair.LANGUAGE_CORRECTED)
@@ -48,6 +50,8 @@ def _repairs(track: Track, line: Line, is_matched_track: bool) -> list[str]:
         repairs.append(Repair.CAPTION_TIMED)
     if track.kind == TrackKind.PSEUDO_LABELS:
         repairs.append(Repair.RELABELLED)
+    if any(line.corrected for line in lines):
+        repairs.append(Repair.WORDS_CORRECTED)
     if line.restored:
         repairs.append(Repair.RESTORED)
     return [str(repair) for repair in repairs]
@@ -101,7 +105,7 @@ def _labelled_row(
         "label_source": "uploaded" if is_matched_track else track.label_source,
         "score": score,
         "machine_made": track.kind == TrackKind.PSEUDO_LABELS or (track.machine_made and not is_matched_track),
-        "repairs": _repairs(track, lines[0], is_matched_track),
+        "repairs": _repairs(track, lines, is_matched_track),
     }
 
 
@@ -135,6 +139,14 @@ def _nospeech_row(recording: Recording, evidence: Evidence, language: str, silen
     }
 
 
+def _label_error(selection: Selection, window: Window) -> float | None:
+    """Return the mean expected error of a window's lines, weighted by their length, or None if one has none."""
+    errors = [error for index in window.lines if (error := selection.errors[index]) is not None]
+    if len(errors) < len(window.lines):
+        return None
+    return round(fmean(errors, [selection.lengths[index] for index in window.lines]), 6)
+
+
 def _spoken_rows(selection: Selection, evidence: Evidence, windows: Sequence[Window]) -> Iterator[Row]:
     recording, previous_text = selection.measured.recording, None
     for window in windows:
@@ -146,7 +158,7 @@ def _spoken_rows(selection: Selection, evidence: Evidence, windows: Sequence[Win
         score = min(selection.scores[index] for index in window.lines)
         row = _labelled_row(recording, window, track, lines, score, previous_text)
         previous_text = row["text"]
-        yield row
+        yield row | {"label_error": _label_error(selection, window)}
 
 
 def _translated_rows(recording: Recording, translation: TranslatedTrack, windows: Sequence[Window]) -> Iterator[Row]:

@@ -7,7 +7,7 @@ from owsmith.schemas.reasons import UNJUDGED, Reason
 from owsmith.schemas.recipe import SourceSettings
 from owsmith.schemas.selection import Selection
 
-_SCORE_SCALE = 10_000  # scores have four decimals, and integers add up alike in any order
+_SCORE_SCALE = 1_000_000  # scores have six decimals, and integers add up alike in any order
 
 
 def error_sums(selection: Selection) -> dict[str, int]:

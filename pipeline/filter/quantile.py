@@ -3,15 +3,15 @@
 import math
 from collections import Counter
 
-from owsmith.schemas.reasons import MISLABELLED, UNJUDGED, Reason
+from owsmith.schemas.reasons import MISLABELLED, UNJUDGED, Reason, Rule
 from owsmith.schemas.selection import Selection
 
 _DROPPED_AFTER_JUDGING = set(Reason) - {*MISLABELLED, *UNJUDGED}
 
 
 def _bin(score: float) -> int:
-    """Return a score's bin. The bins are 0.1% wide, and a score of 1 is in bin 0."""
-    return round(1000 * math.log(max(score, 1e-40)))
+    """Return a score's bin. The bins are 0.1% wide in the odds, so that they tell scores apart near 0 and near 1."""
+    return round(1000 * math.log(max(score, 1e-40) / max(1 - score, 1e-9)))
 
 
 def score_histogram(selection: Selection) -> dict[int, int]:
@@ -30,10 +30,10 @@ def quantile_bin(histogram: dict[int, int], quantile: float) -> int:
         lines_so_far += histogram[number]
         if lines_so_far > limit:
             return number
-    return 1
+    return _bin(1.0) + 1
 
 
 def drop_below(selection: Selection, lowest_bin: int, reason: Reason) -> Selection:
     """Drop the lines whose score is in a bin below `lowest_bin`."""
     low = [index for index in selection.kept if _bin(selection.scores[index]) < lowest_bin]
-    return selection.dropping(dict.fromkeys(low, reason))
+    return selection.dropping(dict.fromkeys(low, reason), Rule.QUANTILE)

@@ -1,4 +1,4 @@
-"""Define the Beam step that filters lines: by the rules, then by channel, then by a quantile of each language."""
+"""Define the Beam step that filters lines: by the rules, by their scores, by channel and by a quantile."""
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -7,12 +7,12 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.pvalue import AsDict
 
-from owsmith.pipeline.filter import by_channel, quantile
+from owsmith.pipeline.filter import by_channel, calibration, quantile, target
 from owsmith.pipeline.filter.carried import judge_or_carry
 from owsmith.pipeline.runtime.parallel_map import CHEAP_BATCH_SIZE, parallel_map
 from owsmith.pipeline.runtime.shuffle import CoGroupByKey, sum_counts, wait_on
 from owsmith.schemas.reasons import Reason
-from owsmith.schemas.recipe import Recipe, SourceSettings
+from owsmith.schemas.recipe import FilterSettings, Recipe, SourceSettings
 from owsmith.schemas.selection import Selection
 
 
@@ -24,6 +24,34 @@ def _filter_channel(keyed: tuple[str, dict[str, Iterable[Any]]], settings: Sourc
     channel_id, joined = keyed
     (errors,), (histogram,) = joined["errors"], joined["scores"]
     return by_channel.filter_channel(channel_id, joined["selections"], errors, histogram, settings)
+
+
+def _calibrated(selection: Selection, calibrations: dict[Any, Any], settings: FilterSettings) -> Selection:
+    return target.drop_low_scores(calibration.with_scores(selection, calibrations), settings)
+
+
+class ScoreLines(beam.PTransform):
+    """Calibrate the scores of each `Selection`'s new lines, and drop lines until the label error meets the target."""
+
+    def __init__(self, settings: FilterSettings) -> None:
+        self._settings = settings
+
+    def expand(self, selections: beam.PCollection) -> beam.PCollection:
+        calibrations = AsDict(
+            selections
+            | "Count decoys" >> beam.FlatMap(calibration.histograms)
+            | "Add up decoys" >> beam.CombinePerKey(sum_counts)
+            | beam.MapTuple(calibration.fit_calibration)
+        )
+        waiting = wait_on(selections, "Await the calibrations", calibrations)
+        scored = waiting | beam.Map(_calibrated, calibrations, self._settings)
+        highest_bins = AsDict(
+            scored
+            | "Count errors" >> beam.FlatMap(target.histograms)
+            | "Add up errors" >> beam.CombinePerKey(sum_counts)
+            | beam.MapTuple(partial(target.highest_bin, settings=self._settings))
+        )
+        return wait_on(scored, "Await the target", highest_bins) | beam.Map(target.drop_over_target, highest_bins)
 
 
 class FilterLines(beam.PTransform):
@@ -61,6 +89,7 @@ class FilterLines(beam.PTransform):
         selections = measured | "Judge" >> parallel_map(
             partial(judge_or_carry, recipe=self._recipe), batch_size=CHEAP_BATCH_SIZE
         )
+        selections |= ScoreLines(self._recipe.filter)
         if self._recipe.sources.are_filtered:
             selections = self._by_channel(selections)
         if self._recipe.filter.score_quantile:

@@ -3,6 +3,7 @@
 import json
 import math
 import posixpath
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -22,6 +23,8 @@ from owsmith.schemas.recording import CaptionFile, Failure, Fault, Recording
 
 MAX_METADATA_BYTES = 256 * 2**20  # one with every comment of a popular video runs to tens of megabytes
 _VIDEO_ID_LENGTH = 11
+# WebVTT's kinds of track that neither transcribe nor translate the speech, as they are written in file names.
+_NOT_SPEECH_TRACK = re.compile(r"(?<![a-z])(desc|(audio)?descriptions?|chapters?|metadata)(?![a-z])", re.IGNORECASE)
 
 
 def _read_metadata(path: str) -> dict[str, Any]:
@@ -195,12 +198,14 @@ def describe_recording(group: FileGroup, permitted: tuple[str, ...], default_lic
         recording = _apply_media_header(recording, group)
     except (BadRecording, FileNotFoundError, PermissionError) as error:
         fault = fault or _as_fault(error, Reason.CORRUPT_AUDIO)
-    if not fault and not group.captions:
-        fault = Fault(Reason.NO_CAPTIONS, "no caption file has this name")
     tracks = tuple(
         CaptionFile(storage.join(group.folder, name), to_iso639_3(tag), _is_automatic(tag, metadata))
         for name, tag in group.captions
+        if not _NOT_SPEECH_TRACK.search(name.removeprefix(group.stem))
     )
+    if not fault and not tracks:
+        cause = "its tracks are descriptions or chapters" if group.captions else "no caption file has this name"
+        fault = Fault(Reason.NO_CAPTIONS, cause)
     return replace(recording, tracks=tracks, fault=fault)
 
 

@@ -12,7 +12,7 @@ from owsmith.models.scoring.head_training import Example, HeadSchedule, train_he
 from owsmith.models.scoring.universal_aligner import UniversalCtc
 from owsmith.models.vad.speech_regions import VadResult
 from owsmith.pipeline.align.acoustic_model import states_and_emissions
-from owsmith.pipeline.align.aligner import align_track_lines, frame_range
+from owsmith.pipeline.align.aligner import Aligner, align_track_lines, frame_range
 from owsmith.pipeline.align.folds import FOLDS, fold_of
 from owsmith.pipeline.align.spoken_line import training_letters
 from owsmith.pipeline.evidence import ERRORS_FROM_ODD_INPUT
@@ -23,9 +23,10 @@ from owsmith.pipeline.measure.models import Models
 from owsmith.pipeline.measure.tracks import choose_track, manifest_tracks, read_tracks, text_fits
 from owsmith.pipeline.runtime.spare_cores import map_on_spare_cores
 from owsmith.schemas.errors import BadRecording
-from owsmith.schemas.evidence import MAX_COST_PER_LETTER, PathCost
+from owsmith.schemas.evidence import PathCost
 from owsmith.schemas.recipe import MeasureSettings
 from owsmith.schemas.recording import Recording
+from owsmith.schemas.thresholds import MAX_COST_PER_LETTER
 from owsmith.schemas.units import SAMPLE_RATE, WINDOW_SECONDS, Seconds
 
 _log = logging.getLogger(__name__)
@@ -54,7 +55,7 @@ def _candidates(
         track = choose_track(tracks, audio_lid, language)
         states, emissions = states_and_emissions(audio, vad, aligner)
     captions = [line for line in track.lines if not line.cue or line.cue.start < seconds]
-    aligned = align_track_lines(captions, language, emissions, vad, aligner)
+    aligned = align_track_lines(captions, language, Aligner(emissions, vad, aligner))
     for caption, line in zip(captions, aligned.lines, strict=True):
         alignment = line.alignment
         if alignment and alignment.path_cost and (letters := training_letters(line.text, language)):

@@ -1,18 +1,23 @@
 """Align a track's lines and score them. Where lines are cut into pieces, the track is aligned again."""
 
+from dataclasses import replace
+
 from owsmith.io.audio import Audio
+from owsmith.language.lexicon import unknown_word_share
 from owsmith.models.scoring.ctc_aligner import CtcModel
 from owsmith.models.scoring.universal_aligner import UniversalCtc
 from owsmith.models.vad.speech_regions import VadResult
 from owsmith.pipeline.align.acoustic_model import compute_emissions, emissions_by_head, emissions_if_clear
-from owsmith.pipeline.align.aligner import TrackAlignment, align_track_lines
+from owsmith.pipeline.align.aligner import Aligner, TrackAlignment, align_track_lines
 from owsmith.pipeline.align.emissions import Emissions
 from owsmith.pipeline.align.folds import held_out_emissions
 from owsmith.pipeline.ingest.concatenated_audio import ConcatenatedAudio
-from owsmith.pipeline.measure.cut_lines import cut_at_pauses, cut_partly_wrong
-from owsmith.pipeline.measure.line_scores import LineScorer
+from owsmith.pipeline.measure.cut_lines import cut_around_disputed_words, cut_at_pauses, cut_partly_wrong
+from owsmith.pipeline.measure.decoys import decoy_texts
+from owsmith.pipeline.measure.line_scores import DecoyText, LineScorer
 from owsmith.pipeline.measure.models import Models
 from owsmith.pipeline.text.split_lines import CaptionLine
+from owsmith.schemas.evidence import LineAlignment
 
 
 def _model_and_emissions(
@@ -30,21 +35,64 @@ def _model_and_emissions(
     return model, compute_emissions(audio, vad, model, language)
 
 
-def align_track(
-    captions: list[CaptionLine], language: str, decoded: ConcatenatedAudio, vad: VadResult, models: Models
-) -> tuple[list[CaptionLine], TrackAlignment]:
-    """Return the caption lines after any cutting, and an alignment that has a scored `Line` for each of them."""
-    ctc_model, emissions = _model_and_emissions(captions, language, decoded.audio, vad, models)
-    scorer = LineScorer(decoded.audio, models)
+class TrackMeasurer:
+    """Aligns and scores lines against one recording, whose CTC emissions it computes once.
 
-    def align(lines: list[CaptionLine]) -> TrackAlignment:
-        return align_track_lines(lines, language, emissions, vad, ctc_model)
+    `captions` choose which adapted head reads each stretch of the audio.
+    """
 
-    def score(unscored: TrackAlignment) -> TrackAlignment:
-        return unscored._replace(lines=scorer.score_lines(list(decoded.trim_to_parts(unscored.lines))))
+    def __init__(
+        self,
+        captions: list[CaptionLine],
+        language: str,
+        decoded: ConcatenatedAudio,
+        vad: VadResult,
+        models: Models,
+        is_machine_made: bool,
+    ) -> None:
+        self._language, self._decoded, self._vad, self._is_machine_made = language, decoded, vad, is_machine_made
+        model, emissions = _model_and_emissions(captions, language, decoded.audio, vad, models)
+        self._aligner = Aligner(emissions, vad, model)
+        self._scorer = LineScorer(decoded.audio, models, is_machine_made)
 
-    alignment = align(captions)
-    phrases = list(cut_at_pauses(captions, alignment.lines, vad))
-    alignment = score(align(phrases) if len(phrases) > len(captions) else alignment)
-    pieces = list(cut_partly_wrong(phrases, alignment.lines))
-    return pieces, score(align(pieces)) if len(pieces) > len(phrases) else alignment
+    def align(self, captions: list[CaptionLine]) -> TrackAlignment:
+        """Return the lines' alignment, without scores."""
+        return align_track_lines(captions, self._language, self._aligner)
+
+    def _looked_up(self, text: str, alignment: LineAlignment) -> LineAlignment:
+        """Add the share of unknown words to a machine-made text's alignment."""
+        if not self._is_machine_made:
+            return alignment
+        return replace(alignment, unknown_word_share=unknown_word_share(text, self._language))
+
+    def force(self, text: str, place: LineAlignment) -> LineAlignment | None:
+        """Align another text in the place of an aligned line. Return None if it does not fit there."""
+        alignment = self._aligner.force(text, self._language, place)
+        return alignment and self._looked_up(text, alignment)
+
+    def _score(self, unscored: TrackAlignment) -> TrackAlignment:
+        lines = [
+            replace(line, alignment=line.alignment and self._looked_up(line.text, line.alignment))
+            for line in self._decoded.trim_to_parts(unscored.lines)
+        ]
+        decoys = {}
+        for index, text in decoy_texts(lines, self._is_machine_made):
+            place = lines[index].alignment
+            if place and (alignment := self.force(text, place)):
+                decoys[lines[index]] = DecoyText(text, alignment)
+        return unscored._replace(lines=self._scorer.score_lines(lines, decoys))
+
+    def measure(self, captions: list[CaptionLine]) -> tuple[list[CaptionLine], TrackAlignment]:
+        """Return the caption lines after any cutting, and an alignment that has a scored `Line` for each of them."""
+        alignment = self.align(captions)
+        phrases = list(cut_at_pauses(captions, alignment.lines, self._vad))
+        if len(phrases) > len(captions):
+            alignment = self.align(phrases)
+        if self._is_machine_made:  # its scores come from the alignment alone
+            pieces = list(cut_around_disputed_words(phrases, alignment.lines, self._vad))
+        else:
+            alignment = self._score(alignment)
+            pieces = list(cut_partly_wrong(phrases, alignment.lines))
+            if len(pieces) == len(phrases):
+                return pieces, alignment
+        return pieces, self._score(self.align(pieces) if len(pieces) > len(phrases) else alignment)

@@ -22,7 +22,7 @@ from owsmith.schemas.selection import Measured
 
 _log = logging.getLogger(__name__)
 # The key has the models' versions in place of their names.
-_SETTINGS_NOT_IN_KEY = {"device", "aligner", "aligners", "witness", "second_witness"}
+_SETTINGS_NOT_IN_KEY = {"device", "aligner", "aligners", "witness", "second_witness", "sentence_encoder"}
 
 
 def key_digest(key: object) -> str:

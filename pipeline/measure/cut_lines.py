@@ -3,13 +3,15 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
+from typing import NamedTuple
 
 from owsmith.models.vad.speech_regions import PAUSE_THRESHOLD, VadResult
 from owsmith.pipeline.text.split_lines import CaptionLine, split_at_offsets, split_line, split_sentences
 from owsmith.pipeline.text.written_words import written_words
-from owsmith.schemas.evidence import MAX_COST_PER_LETTER, MIN_TRUSTED_FRACTION, Line, LineAlignment
+from owsmith.schemas.evidence import Line, LineAlignment
 from owsmith.schemas.recording import Span
 from owsmith.schemas.spans import overlap_seconds
+from owsmith.schemas.thresholds import MIN_TRUSTED_FRACTION
 from owsmith.schemas.units import WINDOW_SECONDS, Seconds
 
 # Cutting at a pause.
@@ -22,11 +24,11 @@ _SPLIT_ABOVE_CHARS = 100
 _MIN_PARTLY_WRONG_COST, _MAX_PARTLY_WRONG_COST = 2.0, 4.0  # per letter
 _PIECE_CHARS = 70
 _MIN_SENTENCE_CHARS = 25  # a shorter piece could pass by chance
-_MAX_SPLIT_CHAR_ERROR = 0.5
 # These are a little inside what the default recipe drops.
 _SPLIT_ABOVE_DISPUTE = 2.0
 _SPLIT_ABOVE_MARGIN = 8.0
 _SPLIT_ABOVE_PATH_COST = 38.0
+_SPLIT_MACHINE_MADE_ABOVE_PATH_COST = 25.0
 
 
 def _pause_seconds(gap: Span, vad: VadResult) -> Seconds:
@@ -37,20 +39,33 @@ def _pause_seconds(gap: Span, vad: VadResult) -> Seconds:
     )
 
 
-def _split_at_longest_pause(caption: CaptionLine, line: Line, vad: VadResult) -> list[CaptionLine]:
-    """Split a line in two at its longest pause, or return it whole if it has none."""
+class _Pause(NamedTuple):
+    """A pause inside a line, at which the line could be cut."""
+
+    seconds: Seconds
+    offset: int  # in the label, of the word after it
+    time: Seconds  # of its middle
+
+
+def _pauses(line: Line, vad: VadResult) -> list[_Pause]:
+    """Return the pauses between a line's words, except those too near its ends."""
     assert line.alignment
     words = written_words(line.text, line.language, line.alignment.words)
     pauses = [
-        (_pause_seconds(Span(before.end, after.start), vad), after.offset, (before.end + after.start) / 2)
+        _Pause(_pause_seconds(Span(before.end, after.start), vad), after.offset, (before.end + after.start) / 2)
         for before, after in pairwise(words)
         if min(before.end - words[0].start, words[-1].end - after.start) >= _MIN_PIECE_SECONDS
     ]
-    seconds, offset, middle = max(pauses, default=(0.0, 0, 0.0))
-    if seconds < _MIN_PAUSE_SECONDS:
+    return [pause for pause in pauses if pause.seconds >= _MIN_PAUSE_SECONDS]
+
+
+def _split_at(pauses: Sequence[_Pause], caption: CaptionLine, line: Line) -> list[CaptionLine]:
+    """Split a line at some of its pauses, or return it whole if there are none."""
+    if not (pauses and line.alignment):
         return [caption]
     start, end = line.alignment.span
-    return split_at_offsets(replace(caption, text=line.text), [(offset, (middle - start) / (end - start))])
+    cuts = [(pause.offset, (pause.time - start) / (end - start)) for pause in pauses]
+    return split_at_offsets(replace(caption, text=line.text), cuts)
 
 
 def _has_no_place_to_end(alignment: LineAlignment, speech: Sequence[Span]) -> bool:
@@ -58,7 +73,7 @@ def _has_no_place_to_end(alignment: LineAlignment, speech: Sequence[Span]) -> bo
     if alignment.span.end - alignment.span.start > WINDOW_SECONDS:
         return True
     # At an unclean edge the universal aligner is in doubt of the line itself, and a named one only of its neighbour.
-    if not (alignment.path_cost or (alignment.clean_start and alignment.clean_end)):
+    if not (alignment.is_universal or (alignment.clean_start and alignment.clean_end)):
         return True
     first, last = alignment.words[0].start, alignment.words[-1].end
     margins = Span(first - _MIN_PAUSE_SECONDS, first), Span(last, last + _MIN_PAUSE_SECONDS)
@@ -74,17 +89,13 @@ def cut_at_pauses(captions: list[CaptionLine], lines: list[Line], vad: VadResult
     speech = [Span(alignment.words[0].start, alignment.words[-1].end) for alignment in alignments]
     for caption, line in zip(captions, lines, strict=True):
         if line.alignment and _has_no_place_to_end(line.alignment, speech):
-            yield from _split_at_longest_pause(caption, line, vad)
+            yield from _split_at(sorted(_pauses(line, vad))[-1:], caption, line)
         else:
             yield caption
 
 
 def _is_mostly_right(line: Line) -> bool:
-    """Return whether the CTC model finds most of a line in the audio."""
-    alignment = line.alignment
-    if alignment and alignment.path_cost:
-        return alignment.path_cost.per_letter <= MAX_COST_PER_LETTER
-    return bool(alignment and alignment.in_vocabulary and alignment.char_error <= _MAX_SPLIT_CHAR_ERROR)
+    return bool(line.alignment and line.alignment.is_mostly_right)
 
 
 def _is_disputed(line: Line) -> bool:
@@ -92,7 +103,7 @@ def _is_disputed(line: Line) -> bool:
     alignment, scores = line.alignment, line.whisper_scores
     if not alignment:
         return True
-    if alignment.path_cost:
+    if alignment.is_universal and alignment.path_cost:
         return alignment.path_cost.worst > _SPLIT_ABOVE_PATH_COST
     if not scores:
         return False
@@ -107,7 +118,7 @@ def _is_worth_cutting_in_sentence(line: Line) -> bool:
     """
     if len(line.text) <= _SPLIT_ABOVE_CHARS:
         return False
-    if line.alignment and line.alignment.path_cost:
+    if line.alignment and line.alignment.is_universal and line.alignment.path_cost:
         return _MIN_PARTLY_WRONG_COST <= line.alignment.path_cost.per_letter <= _MAX_PARTLY_WRONG_COST
     return _is_mostly_right(line)
 
@@ -122,3 +133,11 @@ def cut_partly_wrong(captions: list[CaptionLine], lines: list[Line]) -> Iterator
             if _is_worth_cutting_in_sentence(line):
                 pieces = split_line(as_aligned, _PIECE_CHARS)
         yield from pieces if len(pieces) > 1 else [caption]
+
+
+def cut_around_disputed_words(captions: list[CaptionLine], lines: list[Line], vad: VadResult) -> Iterator[CaptionLine]:
+    """Yield a machine-made track's lines, with each that the aligner disputes split at all its pauses."""
+    for caption, line in zip(captions, lines, strict=True):
+        cost = line.alignment and line.alignment.path_cost
+        is_disputed = cost and cost.worst > _SPLIT_MACHINE_MADE_ABOVE_PATH_COST
+        yield from _split_at(_pauses(line, vad) if is_disputed else [], caption, line)

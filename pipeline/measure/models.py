@@ -13,6 +13,7 @@ from owsmith.models.checkpoints.ctc_head import deserialise_heads
 from owsmith.models.networks.ctc_head import CtcHead, CtcHeadConfig
 from owsmith.models.precision import Compute, choose_compute
 from owsmith.models.scoring.ctc_aligner import CtcModel, HuggingFaceCtc, lists_languages, load_aligner
+from owsmith.models.scoring.sentence_encoder import SentenceEncoder
 from owsmith.models.scoring.universal_aligner import UniversalCtc
 from owsmith.models.scoring.whisper_scorer import WhisperScorer
 from owsmith.models.vad.silero import SileroVad
@@ -118,6 +119,11 @@ class Models:
         """Return the heads that were adapted to a language, one for each fold, or none."""
         path = self.adapted_heads.get(language)
         return _load_heads(path, aligner.head_config, self.compute.device) if path else []
+
+    def sentence_encoder(self) -> SentenceEncoder | None:
+        """Return the model that checks the meaning of translations, or None if `measure.sentence_encoder` is empty."""
+        name = self.settings.sentence_encoder
+        return self._load(SentenceEncoder, name) if name else None
 
     def whisper(self) -> WhisperScorer:
         """Return the Whisper model that identifies languages and scores lines: `measure.witness`."""

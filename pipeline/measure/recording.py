@@ -10,8 +10,9 @@ from owsmith.pipeline.fingerprints.audio import fingerprint_audio
 from owsmith.pipeline.ingest.archives import UnpackedFiles
 from owsmith.pipeline.ingest.concatenated_audio import ConcatenatedAudio, decode_recording
 from owsmith.pipeline.measure import subtitles
-from owsmith.pipeline.measure.align_track import align_track
+from owsmith.pipeline.measure.align_track import TrackMeasurer
 from owsmith.pipeline.measure.language_id import detect_audio_language, stated_or_heard_language
+from owsmith.pipeline.measure.meaning import score_translations
 from owsmith.pipeline.measure.models import Models
 from owsmith.pipeline.measure.nospeech import find_silences
 from owsmith.pipeline.measure.owsm_v4 import measure_as_owsm_v4
@@ -25,7 +26,6 @@ from owsmith.pipeline.measure.tracks import (
 )
 from owsmith.pipeline.measure.translated_tracks import match_translated_track
 from owsmith.pipeline.measure.translations import match_translations
-from owsmith.pipeline.text.machine_captions import detect_machine_captions
 from owsmith.schemas.errors import BadRecording
 from owsmith.schemas.evidence import Evidence, Track, TrackKind
 from owsmith.schemas.reasons import Reason
@@ -77,7 +77,8 @@ def _measure_best_track(
         language, alignment = measure_as_owsm_v4(track, language, decoded.audio, models)
         return _MeasuredTrack(track, alignment, language)
 
-    captions, alignment = align_track(track.lines, language, decoded, vad, models)
+    measurer = TrackMeasurer(track.lines, language, decoded, vad, models, track.machine_made)
+    captions, alignment = measurer.measure(track.lines)
     track = replace(track, lines=captions)
     subtitle_track = subtitles.find_subtitles(track, tracks, alignment.lines, audio_lid, vad, models)
     if subtitle_track:
@@ -101,7 +102,7 @@ def _evidence_track(measured: _MeasuredTrack, audio_lid: dict[str, float]) -> Tr
         language_heard=most_probable_language(audio_lid),
         lines=tuple(replace(line, utterance=caption.utterance) for line, caption in line_pairs),
         uncovered=tuple(alignment.uncaptioned),
-        signs=detect_machine_captions([line.text for line in track.lines if line.text]),
+        signs=track.signs,
         subtitle_language=track.text_language if measured.is_subtitled else "",
     )
 
@@ -133,9 +134,12 @@ def measure_recording(recording: Recording, settings: MeasureSettings, files: Un
     for target_language, translated_track in sorted(uploaded_translations(tracks, language).items()):
         if target_language != track.text_language:
             translations += match_translated_track(track, alignment, translated_track, vad, language)
+    captions = _evidence_track(measured, audio_lid)
+    if translations and (encoder := models.sentence_encoder()):
+        translations = score_translations(translations, captions, encoder)
     return Evidence(
         duration=audio.duration,
-        tracks=(_evidence_track(measured, audio_lid),),
+        tracks=(captions,),
         damaged=tuple(audio.damaged),
         gaps=tuple(decoded.gaps),
         translations=tuple(translations),

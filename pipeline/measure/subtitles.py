@@ -22,7 +22,7 @@ from owsmith.pipeline.measure.models import Models
 from owsmith.pipeline.measure.tracks import CaptionTrack, uploaded_translations
 from owsmith.pipeline.runtime.spare_cores import map_on_spare_cores
 from owsmith.pipeline.text.split_lines import CaptionLine
-from owsmith.schemas.evidence import MAX_COST_PER_LETTER, Line, LineAlignment, Word
+from owsmith.schemas.evidence import Line, LineAlignment, Word
 from owsmith.schemas.recording import Cue, Span
 from owsmith.schemas.spans import round_span
 from owsmith.schemas.units import WINDOW_SECONDS, Seconds
@@ -30,7 +30,6 @@ from owsmith.schemas.units import WINDOW_SECONDS, Seconds
 # Deciding that a track is no transcript.
 _MIN_AUDIO_LID_PROBABILITY = 0.8
 _MIN_AUDIO_LID_PROBABILITY_IF_TAG_AGREES = 0.4
-_MAX_CHAR_ERROR = 0.4  # the better lines of a transcript are within this
 _MIN_TRANSCRIPT_LINE_FRACTION = 0.25
 
 # Timing subtitles by their cues.
@@ -64,13 +63,7 @@ def cues_are_in_sync(cues: Sequence[Cue], vad: VadResult) -> bool:
     return bool(best_in_sync >= max(_MIN_CUE_VAD_CORRELATION, correlation.max()))
 
 
-def _matches_audio(alignment: LineAlignment) -> bool:
-    if alignment.path_cost:
-        return alignment.path_cost.per_letter <= MAX_COST_PER_LETTER
-    return alignment.char_error <= _MAX_CHAR_ERROR
-
-
-def _is_no_transcript(track: CaptionTrack, lines: list[Line], audio_lid: dict[str, float], models: Models) -> bool:
+def _is_no_transcript(track: CaptionTrack, lines: list[Line], audio_lid: dict[str, float]) -> bool:
     """Return whether a track is written in another language than is spoken, and few of its lines match the audio."""
     spoken_language, text_language = most_probable_language(audio_lid), track.text_language
     tag_agrees = track.language_tag == spoken_language
@@ -79,7 +72,7 @@ def _is_no_transcript(track: CaptionTrack, lines: list[Line], audio_lid: dict[st
         spoken_language
     ):
         return False
-    matching = [line for line in lines if line.alignment and _matches_audio(line.alignment)]
+    matching = [line for line in lines if line.alignment and line.alignment.is_mostly_right]
     return len(matching) < _MIN_TRANSCRIPT_LINE_FRACTION * len(lines)
 
 
@@ -95,7 +88,7 @@ def find_subtitles(
 
     It must be uploaded and in sync. One that Whisper can score as a translation is preferred, and then the longest.
     """
-    if not _is_no_transcript(aligned_track, lines, audio_lid, models):
+    if not _is_no_transcript(aligned_track, lines, audio_lid):
         return None
     spoken_language = most_probable_language(audio_lid)
 

@@ -6,10 +6,10 @@ from owsmith.io.audio import Audio
 from owsmith.language.codes import UNDETERMINED, confusable_languages
 from owsmith.models.vad.speech_regions import VadResult
 from owsmith.pipeline.align.acoustic_model import compute_emissions
-from owsmith.pipeline.align.aligner import align_track_lines
+from owsmith.pipeline.align.aligner import Aligner, align_track_lines
 from owsmith.pipeline.measure.models import Models
 from owsmith.pipeline.measure.tracks import CaptionTrack, choose_track, text_fits
-from owsmith.schemas.evidence import MAX_COST_PER_LETTER
+from owsmith.schemas.thresholds import MAX_COST_PER_LETTER
 
 _MAX_RIVALS = 8
 
@@ -41,11 +41,11 @@ def choose_track_by_sound(
     if not (rivals and audio_lid and text_fits(chosen, audio.duration)):
         return chosen
     rivals.sort(key=lambda track: (track.language_tag != stated_language, track.automatic))
-    aligner = models.universal_aligner(UNDETERMINED)
-    emissions = compute_emissions(audio, vad, aligner, UNDETERMINED)
+    model = models.universal_aligner(UNDETERMINED)
+    aligner = Aligner(compute_emissions(audio, vad, model, UNDETERMINED), vad, model)
 
     def cost_per_letter(track: CaptionTrack) -> float:
-        lines = align_track_lines(track.lines, track.transcript_language(audio_lid), emissions, vad, aligner).lines
+        lines = align_track_lines(track.lines, track.transcript_language(audio_lid), aligner).lines
         costs = [line.alignment and line.alignment.path_cost for line in lines if line.text]
         return min(median(cost.per_letter if cost else MAX_COST_PER_LETTER for cost in costs), MAX_COST_PER_LETTER)
 

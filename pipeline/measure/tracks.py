@@ -2,7 +2,7 @@
 
 import posixpath
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 from owsmith.language.codes import UNDETERMINED, confusable_languages, language_probability
 from owsmith.language.words import split_words
@@ -11,8 +11,10 @@ from owsmith.pipeline.captions.read import Captions, normalise_cues, read_captio
 from owsmith.pipeline.ingest.concatenated_audio import ConcatenatedAudio
 from owsmith.pipeline.ingest.parsing import escape_surrogates
 from owsmith.pipeline.measure.language_id import track_language, track_text_language
+from owsmith.pipeline.text.machine_captions import detect_machine_captions
 from owsmith.pipeline.text.split_lines import CaptionLine, cues_to_lines
 from owsmith.schemas.errors import BadRecording
+from owsmith.schemas.evidence import MachineSigns
 from owsmith.schemas.reasons import Reason
 from owsmith.schemas.recording import CaptionFile, Cue, Recording
 from owsmith.schemas.units import Seconds
@@ -36,6 +38,12 @@ class CaptionTrack:
     automatic: bool  # it was made by a recogniser
     language_tag: str  # the language that its file name or metadata states
     text_lid: dict[str, float]  # the probability of each language, from its text
+    signs: MachineSigns
+
+    @property
+    def machine_made(self) -> bool:
+        """Return whether the track is marked as a recogniser's, or looks like one's."""
+        return self.automatic or any(astuple(self.signs))
 
     @property
     def char_count(self) -> int:
@@ -71,7 +79,8 @@ def make_track(captions: Captions, name: str, tagged: str, automatic: bool) -> C
         raise BadRecording(Reason.EMPTY_CAPTIONS, f"{name} holds no spoken words")
     stride = 1 + sum(len(line.text) for line in lines) // _TEXT_LID_SAMPLE_CHARS
     text_lid = text_language_probabilities(" ".join(line.text for line in lines[::stride]))
-    return CaptionTrack(name, captions.cues, lines, automatic or captions.automatic, tagged, text_lid)
+    signs = detect_machine_captions([line.text for line in lines if line.text])
+    return CaptionTrack(name, captions.cues, lines, automatic or captions.automatic, tagged, text_lid, signs)
 
 
 def _read_track(caption_file: CaptionFile, fallback_tag: str) -> CaptionTrack:

@@ -9,6 +9,7 @@ from owsmith.schemas.evidence import AlignedTranslation, Evidence, Line, Track
 from owsmith.schemas.reasons import Reason
 from owsmith.schemas.recording import Span
 from owsmith.schemas.selection import Selection
+from owsmith.schemas.thresholds import UNCHECKED_SCORE
 from owsmith.schemas.units import Seconds
 
 
@@ -46,7 +47,9 @@ def translated_track(selection: Selection, evidence: Evidence, language: str) ->
     captions = evidence.captions
     breaks = evidence.breaks(captions)
     translations = [translation for translation in evidence.translations if translation.language == language]
-    by_first_line = {translation.first: translation for translation in translations}
+    by_first_line = {
+        each.first: each for each in translations if (language, each.first) not in selection.rejected_translations
+    }
     lines: list[Line] = []
     reasons: list[Reason | None] = []
     scores: list[float] = []
@@ -60,7 +63,8 @@ def translated_track(selection: Selection, evidence: Evidence, language: str) ->
         if translation and passage:
             lines.append(passage)
             reasons.append(None)
-            scores.append(min(selection.scores[at] for at in members))
+            meaning = UNCHECKED_SCORE if translation.score is None else translation.score
+            scores.append(round(meaning * min(selection.scores[at] for at in members), 4))
             index = translation.end
         else:
             lines.append(captions.lines[index])

@@ -1,14 +1,14 @@
-"""Pseudo-label the speech that has no usable caption. A model of another kind must confirm each line."""
+"""Pseudo-label the speech that has no usable caption. The CTC aligner must confirm each line."""
 
 from dataclasses import replace
 
 from owsmith.models import hub
-from owsmith.pipeline.filter.rules import judge
+from owsmith.pipeline.filter.judge import JudgedLine, judge_lines, selection_of
 from owsmith.pipeline.ingest.archives import UnpackedFiles
 from owsmith.pipeline.measure.cache import EvidenceCache
 from owsmith.pipeline.repair.regions import RegionJob, TrackRepair
 from owsmith.schemas.errors import UserError
-from owsmith.schemas.evidence import Evidence, TrackKind
+from owsmith.schemas.evidence import Evidence
 from owsmith.schemas.recipe import Recipe
 from owsmith.schemas.selection import Selection
 
@@ -21,7 +21,8 @@ class PseudoLabelRepair(TrackRepair):
         aligners = [recipe.measure.aligner, *recipe.measure.aligners.values()]
         if name in [aligner.partition("@")[0] for aligner in aligners]:
             raise UserError(f"{name} is the aligner, and would check its own work: name another in relabel.model.")
-        super().__init__(recipe, store, "relabel", hub.version(recipe.relabel.model))
+        wanted = recipe.filter.languages, recipe.filter.automatic_captions, recipe.filter.machine_captions
+        super().__init__(recipe, store, "relabel", hub.version(recipe.relabel.model), str(wanted))
 
     def _add_track(self, job: RegionJob, files: UnpackedFiles) -> Evidence:
         from owsmith.pipeline.repair.pseudo_label import add_pseudo_labels  # imports torch
@@ -30,7 +31,11 @@ class PseudoLabelRepair(TrackRepair):
 
     def _select(self, job: RegionJob, evidence: Evidence) -> Selection:
         old = job.selection
-        if evidence.tracks[-1].kind != TrackKind.PSEUDO_LABELS:
-            return old
-        new = judge(job.measured(evidence), self.recipe)
-        return replace(new, reasons=old.reasons + new.reasons[len(old.reasons) :])
+        if evidence.not_pseudo_labelled:
+            return replace(old, not_pseudo_labelled=evidence.not_pseudo_labelled)
+        lines = judge_lines(evidence, self.recipe)
+        for index, reason in enumerate(old.reasons):
+            if not evidence.lines[index].corrected:  # what was decided of the captions stands
+                rule = old.rules.get(index)
+                lines[index] = JudgedLine(reason, rule, old.scores[index], old.errors[index], old.groups[index])
+        return selection_of(job.measured(evidence), evidence, lines, self.recipe)

@@ -5,6 +5,7 @@ import apache_beam as beam
 from owsmith.io import storage
 from owsmith.pipeline.decontaminate.transforms import ExcludeTestSets
 from owsmith.pipeline.dedup.transforms import DeduplicateUnlabelled
+from owsmith.pipeline.filter.transforms import ScoreLines
 from owsmith.pipeline.ingest.transforms import CacheLookup, MapWithAudio
 from owsmith.pipeline.measure.cache import EvidenceCache
 from owsmith.pipeline.repair.regions import RegionJob, TrackRepair
@@ -45,12 +46,14 @@ class Relabel(beam.PTransform):
     """
 
     def __init__(self, recipe: Recipe, evidence: storage.StrPath) -> None:
-        self._repair = None
+        self._settings, self._repair = recipe.filter, None
         if recipe.relabel.model:
             self._repair = PseudoLabelRepair(recipe, EvidenceCache.in_folder(evidence, recipe.measure))
 
     def expand(self, selections: beam.PCollection) -> beam.PCollection:
-        return _add_tracks(selections, "Relabelling", self._repair) if self._repair else selections
+        if not self._repair:
+            return selections
+        return _add_tracks(selections, "Relabelling", self._repair) | ScoreLines(self._settings)
 
 
 class RestoreStyle(beam.PTransform):

@@ -41,6 +41,8 @@ class UnlabelledRepair(TrackRepair):
             reasons=old.reasons + tuple(map(self._reason, lines)),
             scores=old.scores + (0.0,) * len(lines),
             lengths=old.lengths + tuple(span.end - span.start for span in spans),
+            errors=old.errors + (None,) * len(lines),
+            groups=old.groups + (None,) * len(lines),
             kinds=old.kinds + (TrackKind.UNLABELLED,) * len(lines),
         )
 

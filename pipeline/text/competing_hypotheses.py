@@ -4,43 +4,17 @@ Each is the label with one stretch of words replaced by what the CTC model's gre
 """
 
 import unicodedata
-from collections.abc import Iterator, Sequence
-from itertools import groupby
 
 from rapidfuzz.distance import Levenshtein
 
 from owsmith.language.words import fold_word, has_unspaced
+from owsmith.pipeline.text.edit_words import replace_words, word_differences
 from owsmith.pipeline.text.spoken_form import SpokenWord, spoken_form
 
 # A smaller difference is the CTC model's spelling of a name, which Whisper may well prefer to the right one.
 _MIN_EDITS_PER_LETTER = 0.7
 _SHORT_WORD_LETTERS = 3  # up to this length one edit is enough: "in" and "it" differ as much as such words do
 _MAX_HYPOTHESES = 3
-
-
-def _differences(words: Sequence[SpokenWord], hypothesis_words: list[str]) -> Iterator[tuple[slice, slice]]:
-    """Yield each run of word errors, as a slice of the label's words and a slice of the hypothesis's."""
-    opcodes = Levenshtein.opcodes([word.text for word in words], [fold_word(word) for word in hypothesis_words])
-    for is_equal, group in groupby(opcodes, lambda opcode: opcode.tag == "equal"):
-        if not is_equal:
-            run = list(group)
-            yield slice(run[0].src_start, run[-1].src_end), slice(run[0].dest_start, run[-1].dest_end)
-
-
-def _replace_words(text: str, words: Sequence[SpokenWord], word_range: slice, replacement: str) -> str:
-    """Replace a range of a text's words, or insert at an empty range. A capital at the text's start is kept."""
-    replaced = words[word_range]
-    is_at_start = word_range.start == 0
-    if replaced:
-        start, end = replaced[0].start, replaced[-1].end
-    else:
-        start = end = words[0].start if is_at_start else words[word_range.start - 1].end
-        replacement = f" {replacement} "
-    if is_at_start and text[start].isupper():
-        replacement = replacement.strip().capitalize()
-        if not replaced:
-            replacement += " "
-    return " ".join((text[:start] + replacement + text[end:]).split()).replace(" ,", ",").replace(" .", ".")
 
 
 def _is_read_as_written(word: SpokenWord) -> bool:
@@ -59,7 +33,7 @@ def competing_hypotheses(label: str, transcript: str, language: str) -> list[str
         return []
     hypothesis_words = transcript.split()
     candidates = []
-    for label_range, hypothesis_range in _differences(words, hypothesis_words):
+    for label_range, hypothesis_range in word_differences(words, hypothesis_words):
         reference = "".join(word.text for word in words[label_range])
         hypothesis = fold_word("".join(hypothesis_words[hypothesis_range]))
         edits = Levenshtein.distance(reference, hypothesis)
@@ -67,5 +41,5 @@ def competing_hypotheses(label: str, transcript: str, language: str) -> list[str
         min_edits = 1 if length <= _SHORT_WORD_LETTERS else _MIN_EDITS_PER_LETTER * length
         if edits >= min_edits and all(_is_read_as_written(word) for word in words[label_range]):
             replacement = " ".join(hypothesis_words[hypothesis_range])
-            candidates.append((edits, _replace_words(text, words, label_range, replacement)))
+            candidates.append((edits, replace_words(text, words, label_range, replacement)))
     return [candidate for _, candidate in sorted(candidates, reverse=True)[:_MAX_HYPOTHESES]]

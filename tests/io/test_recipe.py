@@ -36,3 +36,10 @@ def test_a_mistake_is_named(tmp_path, text, message):
     (tmp_path / "mine.toml").write_text(text)
     with pytest.raises(UserError, match=message):
         load_recipe(tmp_path / "mine.toml")
+
+
+def test_a_stored_recipe_loses_its_retired_settings_and_a_changed_one_is_reported(tmp_path, recipe, caplog):
+    (path := tmp_path / "recipe.toml").write_text("[filter]\nchar_error_scale = 1.5\nmax_witness_dispute = 1.0\n")
+    assert load_recipe(path) == recipe
+    (message,) = caplog.messages
+    assert "filter.max_witness_dispute, which is retired: set filter.max_label_error" in message

@@ -136,7 +136,7 @@ def test_the_witness_tells_a_right_line_from_a_wrong_one(speech, recipe):
         return np.subtract(*witness.token_scores(hearing, text, "eng"))[:-1].mean()
 
     assert most_probable_language(hearing.languages) == "eng"
-    assert gain(FIRST_LINE) > 2 > recipe.filter.min_witness_gain > gain("The train to the coast leaves at noon.")
+    assert gain(FIRST_LINE) > 2 > 0.3 > gain("The train to the coast leaves at noon.")
 
 
 def test_the_detector_finds_speech_loud_or_faint_and_none_in_noise(tmp_path, speech, recipe):

@@ -33,13 +33,13 @@ def test_a_close_second_costs_little_and_speech_without_text_costs_much():
         """Return the cost of the one letter 1 on the second frame. The columns are the blank and two letters."""
         emissions = Emissions.from_log_probabilities(np.log(np.array(frames, np.float32)))
         letters = LetterFrames(np.array([1]), np.array([2]))
-        return path_cost(emissions, np.arange(3), np.array([1]), letters, range(len(frames)))
+        return path_cost(emissions, np.arange(3), np.array([1]), [1], letters, range(len(frames)))
 
     blank, letter, close_second, other = (0.98, 0.01, 0.01), (0.01, 0.98, 0.01), (0.1, 0.4, 0.5), (1e-9, 1e-9, 1)
-    assert cost(blank, letter, blank) == (0, 0)
+    assert cost(blank, letter, blank) == (0, 0, (0,), (0, 0))
     assert cost(blank, close_second, blank).worst == pytest.approx(np.log(0.5 / 0.4), abs=1e-3)
-    assert cost(blank, letter, other, other) == (24, 24)
-    assert cost(other, letter, *[blank] * 30, other) == (24, 12)
+    assert cost(blank, letter, other, other) == (24, 24, (0,), (0, 24))
+    assert cost(other, letter, *[blank] * 30, other) == (24, 12, (0,), (12, 12))
 
 
 @pytest.mark.model_free

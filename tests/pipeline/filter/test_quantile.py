@@ -5,6 +5,7 @@ from support import lines_dropped_as, made_up_text, measured, select, spoken
 
 import owsmith
 from owsmith import Reason
+from owsmith.schemas.evidence import PathCost
 
 pytestmark = pytest.mark.model_free
 
@@ -12,7 +13,8 @@ pytestmark = pytest.mark.model_free
 def test_the_quantile_is_taken_within_each_language(tmp_path, recipe):
     def lines_of_rising_error(language, worst):
         return [
-            spoken(made_up_text(n, 1), start=5 * n, language=language, char_error=worst * n / 19)[0] for n in range(20)
+            spoken(made_up_text(n, 1), start=5 * n, language=language, path_cost=PathCost(worst * n, n))[0]
+            for n in range(20)
         ]
 
     inputs = [

@@ -16,7 +16,7 @@ from owsmith.io.audio import decode
 from owsmith.models.checkpoints.ctc_head import deserialise_heads
 from owsmith.models.vad.speech_regions import VadResult
 from owsmith.pipeline.align.acoustic_model import emissions_by_head
-from owsmith.pipeline.align.aligner import align_track_lines
+from owsmith.pipeline.align.aligner import Aligner, align_track_lines
 from owsmith.pipeline.align.folds import fold_of, held_out_emissions
 from owsmith.pipeline.blocklist.store import Takedowns, add_takedowns
 from owsmith.pipeline.measure.adapt import adapt_heads
@@ -110,7 +110,7 @@ def test_a_line_is_judged_by_the_head_that_did_not_learn_it(sample, universal_re
         )
 
     def errors(emissions):
-        lines = align_track_lines(captions, "eng", emissions, vad, aligner).lines
+        lines = align_track_lines(captions, "eng", Aligner(emissions, vad, aligner)).lines
         return np.array([line.alignment.char_error if line.alignment else 1 for line in lines])
 
     folds, by_fold = [fold_of(line.text) for line in captions], [errors(each) for each in by_head]

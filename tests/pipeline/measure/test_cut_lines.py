@@ -52,12 +52,12 @@ def test_a_line_without_a_pause_stays_whole():
     ],
 )
 def test_a_disputed_line_is_cut_between_sentences_or_if_much_of_it_is_wrong(text, cost, pieces):
-    (line,) = spoken([text], path_cost=cost)
+    (line,) = spoken([text], is_universal=True, path_cost=cost)
     assert len(list(cut_partly_wrong([CaptionLine(text, text, text, None)], [line]))) == pieces
 
 
 def test_nothing_is_cut_in_a_track_that_does_not_match_its_audio():
     text = "The first sentence is quite wrong. The second of them is wrong too."
-    lines = spoken([text] * 5, path_cost=PathCost(5, 60))
+    lines = spoken([text] * 5, is_universal=True, path_cost=PathCost(5, 60))
     captions = [CaptionLine(text, text, text, None)] * 5
     assert list(cut_partly_wrong(captions, [*lines[:4], replace(lines[4], alignment=None)])) == captions

@@ -6,13 +6,12 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import evidence_of, load_audio, made_up_text, measured, select, selected, spoken
+from support import evidence_of, judged, load_audio, made_up_text, measured, select, selected, spoken
 
 import owsmith
 from owsmith import Reason
 from owsmith.language.words import split_words
 from owsmith.models.vad.speech_regions import VAD_FRAME_SECONDS, VadResult
-from owsmith.pipeline.filter.rules import judge
 from owsmith.pipeline.measure.line_scores import score_text
 from owsmith.pipeline.measure.models import Models
 from owsmith.pipeline.measure.nospeech import find_silences
@@ -157,7 +156,7 @@ def test_sources_lose_their_worst_lines_or_go_whole(tmp_path, recipe):
 def test_the_whisper_recipe_drops_a_track_with_a_sign_of_a_machine(tmp_path):
     signs = detect_machine_captions(texts := made_up_text(0, 10))
     recording = measured(tmp_path, "a", spoken(texts), signs=signs)
-    verdicts = [set(judge(recording, owsmith.load_recipe(name)).reasons) for name in ("default", "whisper")]
+    verdicts = [set(judged(recording, owsmith.load_recipe(name)).reasons) for name in ("default", "whisper")]
     assert verdicts == [{None}, {Reason.MACHINE_CAPTIONS}]
 
 

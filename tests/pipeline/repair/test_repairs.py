@@ -24,8 +24,9 @@ FRENCH_BREAD = {  # by the English lines that each spans
     (3, 3): "Pliez-la doucement, pour que l'air reste à l'intérieur.",
     (5, 7): "Quand la croûte est foncée, frappez dessous. Un son creux dit qu'il est cuit. Laissez-le refroidir.",
 }
+EVERYTHING = {"nospeech": {"share": 1}, "translations": {"unchecked": True}}
 REPAIRS = {
-    "relabel": {"model": "openai/whisper-base", "max_char_error": 0.15},
+    "relabel": {"model": "openai/whisper-base"},
     "restore": {"model": "google/flan-t5-small"},
 }
 
@@ -72,12 +73,12 @@ def build(raw, recipe, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def plain(build):
-    return build(nospeech={"share": 1}, formats=["parquet", "shar", "espnet", "nemo"])
+    return build(**EVERYTHING, formats=["parquet", "shar", "espnet", "nemo"])
 
 
 @pytest.fixture(scope="module")
 def repaired(build, plain):
-    return build(nospeech={"share": 1}, **REPAIRS)
+    return build(**EVERYTHING, **REPAIRS)
 
 
 def windows(corpus, name, task="asr"):
@@ -150,10 +151,11 @@ def test_restoring_changes_the_style_and_no_word(plain, repaired):
 
 def test_a_models_lines_are_stored_and_must_pass_the_aligner(build, repaired):
     before = {file: file.stat().st_mtime_ns for file in build.evidence.glob("*/*")}
-    corpus = build(relabel=REPAIRS["relabel"] | {"max_char_error": 0})
+    corpus = build(**EVERYTHING, relabel=REPAIRS["relabel"])
     assert {file: file.stat().st_mtime_ns for file in build.evidence.glob("*/*")} == before
     lines = [line for line in rows(corpus / "ledger/lines") if line["label_source"] == "model"]
-    assert all((line["reason"] == "mismatch") == (line["char_error"] > 0) for line in lines)
+    exact, inexact = ([line["score"] for line in lines if (line["char_error"] == 0) == it] for it in (True, False))
+    assert min(exact) > max(inexact)
     assert {line["witness_gain"] for line in lines} == {None}  # one Whisper does not vouch for another
     with pytest.raises(owsmith.UserError, match="would check its own work"):
         build(relabel={"model": "facebook/wav2vec2-base-960h"})
@@ -186,7 +188,8 @@ def test_the_same_audio_with_only_foreign_subtitles_is_a_duplicate_and_a_leak(ra
         (folder := tmp_path / "raw" / split).mkdir(parents=True)
         shutil.copy(raw / "stars.wav", folder)
         shutil.copy(track, folder / ("stars.de.vtt" if split == "test" else "stars.en.vtt"))
-    owsmith.build(tmp_path / "raw", tmp_path / "corpus", evidence=build.evidence, workers=2)
+    recipe = owsmith.load_recipe().changed(**EVERYTHING)
+    owsmith.build(tmp_path / "raw", tmp_path / "corpus", recipe=recipe, evidence=build.evidence, workers=2)
     assert {row["recording_id"] for row in rows(tmp_path / "corpus/data")} == {"test/stars"}
     assert ledger(tmp_path / "corpus")["train/stars"]["reason"] == "duplicate"
     findings = owsmith.audit(tmp_path / "corpus", tmp_path / "audit", workers=2)["findings"]

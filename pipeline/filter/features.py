@@ -1,0 +1,89 @@
+"""Turn a line's measurements into the line model's features. docs/filtering.md describes each."""
+
+from collections.abc import Sequence
+from math import log, log1p, sqrt
+from statistics import median
+from typing import NamedTuple, Self
+
+from owsmith.schemas.evidence import Line, LineAlignment, LineScores, PathCost
+from owsmith.schemas.thresholds import MAX_USUAL_DISPUTE, MIN_DISPUTED_NATS
+
+# A track's medians include this many typical values, or a track of one line would be measured against itself.
+_PRIOR_LINES = 3
+_TYPICAL_WORST_COST = 12.0  # under the universal aligner; under a named one it is 0
+_TYPICAL_DISPUTE = 1.0
+_TYPICAL_UNKNOWN_SHARE = 0.03
+_MAX_GAIN = 5.0
+_NO_COST = PathCost(0.0, 0.0)
+
+
+class TrackNorms(NamedTuple):
+    """What is usual in one track. Hard audio or a new language costs more in every line, right or wrong."""
+
+    worst_cost: float
+    dispute: float
+
+    @classmethod
+    def of(cls, lines: Sequence[Line]) -> Self:
+        """Return the medians over those of a track's lines that are mostly right."""
+        matching = [(line.alignment, line.whisper_scores) for line in lines if line.alignment]
+        matching = [(alignment, scores) for alignment, scores in matching if alignment.is_mostly_right]
+        typical_cost = _TYPICAL_WORST_COST * any(alignment.is_universal for alignment, _ in matching)
+        costs = [alignment.path_cost.worst for alignment, _ in matching if alignment.path_cost]
+        disputes = [scores.dispute for _, scores in matching if scores]
+        return cls(median(costs + [typical_cost] * _PRIOR_LINES), median(disputes + [_TYPICAL_DISPUTE] * _PRIOR_LINES))
+
+
+def _word_costs(cost: PathCost) -> list[float]:
+    """Return each word's cost, with that of the dearer gap beside it, where a missing word would be."""
+    return [own + max(gaps) for own, *gaps in zip(cost.by_word, cost.by_gap, cost.by_gap[1:], strict=False)]
+
+
+def _joint_costs(cost: PathCost, scores: LineScores) -> list[float]:
+    """Return, for each word, the geometric mean of its cost and its surprisal. It is high only if both models object.
+
+    Whisper may notice a wrong word only at the next one.
+    """
+    surprisals = map(max, scores.by_word, (*scores.by_word[1:], 0.0), strict=False)
+    return [sqrt(nats * surprisal) for nats, surprisal in zip(_word_costs(cost), surprisals, strict=False)]
+
+
+def disputed_words(line: Line) -> list[str] | None:
+    """Return the words of a line that the models object to, or None if it has no word scores."""
+    if not (line.alignment and line.alignment.words and (cost := line.alignment.path_cost)):
+        return None
+    costs = _joint_costs(cost, line.whisper_scores) if line.whisper_scores else _word_costs(cost)
+    limit = max(MIN_DISPUTED_NATS, max(costs, default=0.0) / 2)
+    return [word.text for word, nats in zip(line.alignment.words, costs, strict=False) if nats >= limit]
+
+
+def line_features(
+    alignment: LineAlignment, scores: LineScores | None, norms: TrackNorms, is_typed: bool
+) -> tuple[str, dict[str, float]]:
+    """Return the name of the weights that apply to a line, and its features."""
+    cost = alignment.path_cost or _NO_COST
+    features = {
+        "log_total_cost": log1p(cost.per_letter * alignment.letters),
+        "log_letters": log(max(alignment.letters, 1)),
+        "log_cost_per_letter": log1p(cost.per_letter),
+        "log_worst_cost": log1p(cost.worst),
+        "log_usual_worst_cost": log1p(norms.worst_cost),
+        "log_gap_cost": log1p(max(cost.by_gap[1:-1], default=0.0)),
+        "log_local_edits": log1p(alignment.max_local_edits),
+        "char_error": min(alignment.char_error, 1.0),
+    }
+    aligner = "universal" if alignment.is_universal else "named"
+    if not is_typed:
+        unknown = _TYPICAL_UNKNOWN_SHARE if alignment.unknown_word_share is None else alignment.unknown_word_share
+        return f"{aligner}_machine", features | {"log_unknown_words": log(unknown + _TYPICAL_UNKNOWN_SHARE)}
+    if not scores or (alignment.is_universal and norms.dispute > MAX_USUAL_DISPUTE):
+        return aligner, features
+    scale = max(norms.dispute, _TYPICAL_DISPUTE)
+    features |= {
+        "gain": min(scores.gain, _MAX_GAIN),
+        "log_dispute": log1p(scores.dispute / scale),
+        "log_surprisal": log1p(max(scores.by_word, default=0.0) / scale),
+        "log_joint_cost": log1p(max(_joint_costs(cost, scores), default=0.0) / sqrt(scale)),
+        "log_rival": log1p(scores.competing_margin),
+    }
+    return f"{aligner}_whisper" if alignment.is_universal or alignment.in_vocabulary else "whisper", features

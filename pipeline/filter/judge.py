@@ -1,0 +1,135 @@
+"""Judge a recording's lines by the rules, and give each that passes to the line model."""
+
+import math
+from typing import NamedTuple
+
+from owsmith.models.scoring.line_model import load_weights, weighted_sum
+from owsmith.pipeline.evidence import load_evidence
+from owsmith.pipeline.filter.features import TrackNorms, line_features
+from owsmith.pipeline.filter.rules import TrackRules, is_unrelated, policy_reason, unaligned_reasons
+from owsmith.schemas.evidence import Evidence, Line, LineAlignment, LineScores, Track, TrackKind
+from owsmith.schemas.reasons import MISLABELLED, Reason, Rule
+from owsmith.schemas.recipe import Recipe
+from owsmith.schemas.selection import DecoyGroup, LabelGroup, LabelKind, Measured, Selection, UnscoredLine
+from owsmith.schemas.thresholds import MIN_TRANSLATION_GAIN, UNCHECKED_SCORE
+
+_TRANSLATION_GAIN_SLOPE = 2.0  # in log-odds per nat of gain
+
+
+class JudgedLine(NamedTuple):
+    """What is known of a line before the line model is calibrated."""
+
+    reason: Reason | None
+    rule: Rule | None = None
+    score: float = 0.0
+    error: float | None = None  # the expected label error
+    group: LabelGroup | None = None
+    unscored: UnscoredLine | None = None
+    decoy: UnscoredLine | None = None
+
+
+def label_group(line: Line, track: Track) -> LabelGroup:
+    """Return the language and the kind of a line's label."""
+    if track.kind == TrackKind.PSEUDO_LABELS or line.corrected:
+        return LabelGroup(line.language, LabelKind.PSEUDO_LABEL)
+    if track.automatic:
+        return LabelGroup(line.language, LabelKind.AUTOMATIC)
+    return LabelGroup(line.language, LabelKind.UNMARKED if track.machine_made else LabelKind.TYPED)
+
+
+class _TrackJudge:
+    """Judges the aligned lines of one track."""
+
+    def __init__(self, track: Track, recipe: Recipe) -> None:
+        self._track = track
+        self._rules = TrackRules.of(track, recipe.translations)
+        self._norms = TrackNorms.of(track.lines)
+
+    def _unscored(self, group: LabelGroup, alignment: LineAlignment, scores: LineScores | None) -> UnscoredLine:
+        is_typed = group.kind.origin == "typed"
+        name, features = line_features(alignment, self._rules.informative(scores), self._norms, is_typed)
+        weights = load_weights()[name]
+        wrong_letters = math.exp(weighted_sum(weights.log_wrong_letters, features))
+        return UnscoredLine(
+            DecoyGroup(*group, name),
+            log_ratio=weighted_sum(weights.log_ratio, features),
+            error_if_wrong=min(wrong_letters / max(alignment.letters, 1), 1.0),
+            min_wrong_share=self._rules.min_wrong_share,
+        )
+
+    def _subtitle_score(self, line: Line) -> float:
+        scores = self._rules.informative(line.whisper_scores)
+        if not scores:
+            return UNCHECKED_SCORE
+        return round(1 / (1 + math.exp(_TRANSLATION_GAIN_SLOPE * (MIN_TRANSLATION_GAIN - scores.gain))), 4)
+
+    def judge(self, line: Line, alignment: LineAlignment) -> JudgedLine:
+        verdict = self._rules.verdict(line, alignment)
+        if self._track.subtitle_language:
+            return JudgedLine(*verdict, score=self._subtitle_score(line))
+        if alignment.ctc_score is not None:
+            return JudgedLine(*verdict, score=math.exp(alignment.ctc_score))
+        if verdict.reason:
+            return JudgedLine(*verdict, error=1.0)
+        group = label_group(line, self._track)
+        unscored, decoy = self._unscored(group, alignment, line.whisper_scores), None
+        # A decoy must be one error away from a right line, and pass the rules as a real line would.
+        if line.decoy and unscored.log_ratio < 0 and not is_unrelated(line.decoy.alignment, line.audio_lid):
+            decoy = self._unscored(group, *line.decoy)
+        return JudgedLine(None, group=group, unscored=unscored, decoy=decoy)
+
+
+def _judge_track(track: Track, evidence: Evidence, recipe: Recipe) -> list[JudgedLine]:
+    track_judge, judged = _TrackJudge(track, recipe), []
+    for line, unaligned in zip(track.lines, unaligned_reasons(track, evidence.duration), strict=True):
+        if line.alignment:
+            result = track_judge.judge(line, line.alignment)
+        else:
+            result = (
+                JudgedLine(unaligned, Rule.NOT_ALIGNED, error=1.0)
+                if unaligned in MISLABELLED
+                else JudgedLine(unaligned)
+            )
+        policy = policy_reason(line, unaligned, track, evidence, recipe)
+        judged.append(result._replace(reason=policy, rule=None) if policy else result)
+    return judged
+
+
+def selection_of(measured: Measured, evidence: Evidence, lines: list[JudgedLine], recipe: Recipe) -> Selection:
+    """Return a recording's selection, from what is known of each of its lines."""
+    spans = [line.alignment and line.alignment.span for line in evidence.lines]
+    settings = recipe.translations
+    offered = {
+        translation.language for translation in evidence.translations if settings.tracks or not translation.from_track
+    }
+    return Selection(
+        measured,
+        reasons=tuple(line.reason for line in lines),
+        scores=tuple(line.score for line in lines),
+        errors=tuple(line.error for line in lines),
+        groups=tuple(line.group for line in lines),
+        lengths=tuple(span.end - span.start if span else 0.0 for span in spans),
+        kinds=tuple(track.kind for track in evidence.line_tracks),
+        rules={index: line.rule for index, line in enumerate(lines) if line.rule},
+        unscored={index: line.unscored for index, line in enumerate(lines) if line.unscored},
+        decoys=tuple(line.decoy for line in lines if line.decoy),
+        language=evidence.captions.language,
+        is_subtitled=bool(evidence.captions.subtitle_language),
+        targets=tuple(filter(settings.wants, sorted(offered))),
+        rejected_translations=frozenset(
+            (each.language, each.first) for each in evidence.translations if not settings.accepts(each.score)
+        ),
+    )
+
+
+def judge_lines(evidence: Evidence, recipe: Recipe) -> list[JudgedLine]:
+    """Apply the rules and the line model to all the lines of a recording."""
+    return [line for track in evidence.tracks for line in _judge_track(track, evidence, recipe)]
+
+
+def judge(measured: Measured, recipe: Recipe) -> Selection:
+    """Return the selection of a recording that was measured in this build. `ScoreLines` then finishes its scores."""
+    if measured.recording.fault:
+        return Selection(measured)
+    evidence = load_evidence(measured, words=False)
+    return selection_of(measured, evidence, judge_lines(evidence, recipe), recipe)

@@ -1,0 +1,79 @@
+"""Keep the most hours whose estimated label error meets `filter.max_label_error`, in each language and kind of label.
+
+Lines are taken in order of their expected error until the mean reaches the target. Histograms make that exact
+across workers.
+"""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+
+from owsmith.schemas.reasons import Reason, Rule
+from owsmith.schemas.recipe import FilterSettings
+from owsmith.schemas.selection import LabelGroup, Selection
+from owsmith.schemas.thresholds import AUTO_MAX_LABEL_ERROR, AUTO_MIN_SCORE, AUTO_SPARED_ERROR
+
+_LEAST_ERROR = 1e-6
+
+Histogram = dict[tuple[int, str], int]  # by bin of expected error, the microseconds that are "all" and "wrong"
+
+
+def _bin(error: float) -> int:
+    """Return the bin of an expected error. Bins are 2% wide."""
+    return math.ceil(50 * math.log(max(error, _LEAST_ERROR)))
+
+
+def _estimated_lines(selection: Selection) -> Iterator[tuple[int, LabelGroup, float]]:
+    """Yield the index, the group and the expected error of each kept line that the target applies to."""
+    for index in selection.kept:
+        group, error = selection.groups[index], selection.errors[index]
+        if group and error is not None:
+            yield index, group, error
+
+
+def _dropping(selection: Selection, indices: list[int], rule: Rule) -> Selection:
+    """Drop lines by their score. Only one that is more likely wrong than right is called a mismatch."""
+    reasons = {index: Reason.MISMATCH if selection.scores[index] < 0.5 else Reason.LOW_SCORE for index in indices}
+    return selection.dropping(reasons, rule)
+
+
+def drop_low_scores(selection: Selection, settings: FilterSettings) -> Selection:
+    """Drop the lines that score under `filter.min_score` and, by default, those that are likely to be wrong."""
+    if settings.max_label_error == "auto":
+        lines = _estimated_lines(selection)
+        likely_wrong = [
+            index for index, group, _ in lines if selection.scores[index] < AUTO_MIN_SCORE[group.kind.origin]
+        ]
+        selection = _dropping(selection, likely_wrong, Rule.LIKELY_WRONG)
+    low = [index for index in selection.kept if selection.scores[index] < settings.min_score]
+    return selection.dropping(dict.fromkeys(low, Reason.LOW_SCORE), Rule.MIN_SCORE)
+
+
+def histograms(selection: Selection) -> Iterator[tuple[LabelGroup, Histogram]]:
+    """Add up the time of a recording's kept lines, and their expected error, by bin."""
+    sums: dict[LabelGroup, Counter[tuple[int, str]]] = defaultdict(Counter)
+    for index, group, error in _estimated_lines(selection):
+        microseconds = 1e6 * selection.lengths[index]
+        sums[group][_bin(error), "all"] += round(microseconds)
+        sums[group][_bin(error), "wrong"] += round(error * microseconds)
+    return ((group, dict(histogram)) for group, histogram in sums.items())
+
+
+def highest_bin(group: LabelGroup, histogram: Histogram, settings: FilterSettings) -> tuple[LabelGroup, int]:
+    """Return the highest bin of expected error that a group can keep."""
+    target, highest = settings.max_label_error, _bin(0) - 1
+    if target == "auto":
+        target = AUTO_MAX_LABEL_ERROR[group.kind.origin]
+        highest = _bin(AUTO_SPARED_ERROR[group.kind.origin])
+    total = wrong = 0
+    for number in sorted({number for number, _ in histogram}):
+        total, wrong = total + histogram[number, "all"], wrong + histogram[number, "wrong"]
+        if wrong <= target * total:
+            highest = max(highest, number)
+    return group, highest
+
+
+def drop_over_target(selection: Selection, highest_bins: Mapping[LabelGroup, int]) -> Selection:
+    """Drop the lines whose expected error is above their group's highest bin."""
+    over = [index for index, group, error in _estimated_lines(selection) if _bin(error) > highest_bins[group]]
+    return _dropping(selection, over, Rule.MAX_LABEL_ERROR)

@@ -1,0 +1,39 @@
+"""List every fixed threshold that decides whether a line or a translation is kept.
+
+docs/filtering.md says how they are applied. The thresholds that a user may set are in the recipe.
+"""
+
+# Text that is unrelated to its audio is dropped whatever the target for label error.
+MAX_COST_PER_LETTER = 3.0  # in nats along the universal aligner's forced path
+MAX_CHAR_ERROR = 0.7  # against a named aligner's hypothesis
+MIN_TELLING_LETTERS = 12  # a shorter line may be misheard whole, so its character error does not count
+MIN_TRUSTED_FRACTION = 0.25  # if a smaller fraction of a track's lines match, those may have matched by chance
+
+# What `filter.max_label_error = "auto"` means, for labels that people typed and for those that a recogniser made.
+AUTO_MIN_SCORE = {"typed": 0.5, "machine": 0.1}
+AUTO_MAX_LABEL_ERROR = {"typed": 0.005, "machine": 0.015}
+AUTO_SPARED_ERROR = {"typed": 0.03, "machine": 0.08}  # a line whose own expected error is within this always stays
+# Added to each line's expected error, for cuts through a word and for the errors that no model hears.
+UNHEARD_ERROR = 0.0005
+
+# A line is in the wrong language if language ID is surer of another than this, and gives its own less than that.
+TEXT_LID_SURE, TEXT_LID_UNLIKELY = 0.7, 0.02
+AUDIO_LID_SURE, AUDIO_LID_UNLIKELY = 0.8, 0.1
+AUDIO_LID_AGREES = 0.5  # with this probability for its own language, a line is not in another
+FOREIGN_LINE_FRACTION = 0.6  # of a track's lines must sound like another language for the recording to be in it
+MAX_DISPUTE_IN_OTHER_LANGUAGE = 2.3  # for a line that language ID gave another language than its track's
+
+# Whisper's scores are left out for a track whose median gain is this near zero, as in Georgian.
+UNINFORMATIVE_GAIN = 0.15
+MAX_USUAL_DISPUTE = 3.5  # and for one in which it disputes even the median line this much, as in Maltese
+
+# A recogniser's loop or stock phrase is kept only if the aligner hears it clearly.
+MAX_HALLUCINATION_COST_PER_LETTER = 0.8
+LOOP_MIN_WORDS, LOOP_MAX_DISTINCT_FRACTION = 6, 0.4
+
+# A subtitle in English with no transcript is checked by Whisper's gain in its translate task.
+MIN_TRANSLATION_GAIN = 0.3
+UNCHECKED_SCORE = 0.5  # of a translation that nothing could check, if the recipe asks for those
+
+MIN_DISPUTED_NATS = 5.0  # the ledger names the words that cost this much, and at least half as much as the worst
+BORDERLINE_SCORES = (0.1, 0.9)  # the ledger marks a line whose score lies between these
