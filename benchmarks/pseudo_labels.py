@@ -24,7 +24,7 @@ def passes_granary(line: dict) -> bool:
 
 
 def transcript_error(trial: Path, lines: list[dict], dropped: list[dict]) -> tuple[float, float]:
-    """Return the error of the teacher's lines against the speech outside the `dropped` ones, and that speech's share."""
+    """Return the teacher's error on the speech outside the `dropped` lines, and that speech's share."""
     edits = length = whole = 0
     for name, video in json.loads((trial / "truth.json").read_bytes()).items():
         gaps = [(line["caption_start"], line["caption_end"]) for line in dropped if line["recording_id"] == name]

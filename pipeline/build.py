@@ -204,7 +204,7 @@ def build(
     write = WriteCorpus(settings, folder, formats, exclusion=exclusion, license=license, prune=prune)
     exclusion.announce(display)
     if runner == "local":
-        workers = workers or default_workers(may_use_gpu=settings.measure.device != "cpu")
+        workers = workers or default_workers(settings.measure.device != "cpu", has_teacher=bool(settings.relabel.model))
     present = list(filter(storage.exists, paths))
     default_license = license or (previous.manifest.license if previous.manifest else None)
 

@@ -64,7 +64,10 @@ class LineAlignment:
     clean_start: bool = True  # whether audio can be cut at that edge without cutting a word
     clean_end: bool = True
     ctc_score: float | None = None  # CTC segmentation's confidence; 0 is best
-    unknown_word_share: float | None = None  # of its letters, if it is machine-made and its language has a word list
+    # If the line is machine-made and its language has a word list: the share of its letters in words that the list
+    # lacks, and the same for a named aligner's hypothesis. Whichever side writes no real word is likely to be wrong.
+    unknown_word_share: float | None = None
+    unknown_hypothesis_share: float | None = None
     path_cost: PathCost | None = None  # None if the line was not aligned by the lattice
 
     @property

@@ -20,11 +20,11 @@ from youtube import sample
 import owsmith
 
 GERMAN = [
-    "In einer klaren Nacht sieht man sehr viele Sterne.",
-    "Die meisten von ihnen sind weit von uns entfernt.",
-    "Ihr Licht war viele Jahre lang unterwegs.",
-    "Das helle Band am Himmel ist unsere eigene Galaxie.",
-    "Wir sehen sie nur von innen, niemals von außen.",
+    "In einer klaren Nacht sieht man ein paar tausend Sterne.",
+    "Ihr Licht brach auf, lange bevor wir geboren wurden.",
+    "Gib deinen Augen eine halbe Stunde, um sich an das Dunkel zu gewöhnen.",
+    "Suche dann ein blasses Band, das über den ganzen Himmel zieht.",
+    "Das ist unsere eigene Galaxie, die wir von innen sehen.",
 ]
 
 

@@ -6,6 +6,7 @@ from statistics import median
 from typing import NamedTuple, Self
 
 from owsmith.schemas.evidence import Line, LineAlignment, LineScores, PathCost
+from owsmith.schemas.selection import LabelGroup
 from owsmith.schemas.thresholds import MAX_USUAL_DISPUTE, MIN_DISPUTED_NATS
 
 # A track's medians include this many typical values, or a track of one line would be measured against itself.
@@ -13,7 +14,7 @@ _PRIOR_LINES = 3
 _TYPICAL_WORST_COST = 12.0  # under the universal aligner; under a named one it is 0
 _TYPICAL_DISPUTE = 1.0
 _TYPICAL_UNKNOWN_SHARE = 0.03
-_MAX_GAIN = 5.0
+_MAX_GAIN, _MAX_RIVAL = 5.0, 20.0
 _NO_COST = PathCost(0.0, 0.0)
 
 
@@ -57,8 +58,12 @@ def disputed_words(line: Line) -> list[str] | None:
     return [word.text for word, nats in zip(line.alignment.words, costs, strict=False) if nats >= limit]
 
 
+def _log_share(unknown_share: float | None) -> float:
+    return log(_TYPICAL_UNKNOWN_SHARE + (_TYPICAL_UNKNOWN_SHARE if unknown_share is None else unknown_share))
+
+
 def line_features(
-    alignment: LineAlignment, scores: LineScores | None, norms: TrackNorms, is_typed: bool
+    alignment: LineAlignment, scores: LineScores | None, norms: TrackNorms, group: LabelGroup
 ) -> tuple[str, dict[str, float]]:
     """Return the name of the weights that apply to a line, and its features."""
     cost = alignment.path_cost or _NO_COST
@@ -73,9 +78,11 @@ def line_features(
         "char_error": min(alignment.char_error, 1.0),
     }
     aligner = "universal" if alignment.is_universal else "named"
-    if not is_typed:
-        unknown = _TYPICAL_UNKNOWN_SHARE if alignment.unknown_word_share is None else alignment.unknown_word_share
-        return f"{aligner}_machine", features | {"log_unknown_words": log(unknown + _TYPICAL_UNKNOWN_SHARE)}
+    if group.kind.origin == "machine":
+        features["is_english"] = group.language == "eng"  # its error counts whole words, and others' only letters
+        features["log_unknown_words"] = _log_share(alignment.unknown_word_share)
+        features["log_unknown_hypothesis"] = _log_share(alignment.unknown_hypothesis_share)
+        return f"{aligner}_machine", features
     if not scores or (alignment.is_universal and norms.dispute > MAX_USUAL_DISPUTE):
         return aligner, features
     scale = max(norms.dispute, _TYPICAL_DISPUTE)
@@ -84,6 +91,6 @@ def line_features(
         "log_dispute": log1p(scores.dispute / scale),
         "log_surprisal": log1p(max(scores.by_word, default=0.0) / scale),
         "log_joint_cost": log1p(max(_joint_costs(cost, scores), default=0.0) / sqrt(scale)),
-        "log_rival": log1p(scores.competing_margin),
+        "rival": min(scores.competing_margin, _MAX_RIVAL),
     }
     return f"{aligner}_whisper" if alignment.is_universal or alignment.in_vocabulary else "whisper", features

@@ -38,7 +38,7 @@ def label_group(line: Line, track: Track) -> LabelGroup:
 
 
 class _TrackJudge:
-    """Judges the aligned lines of one track."""
+    """Judges the lines of one track."""
 
     def __init__(self, track: Track, recipe: Recipe) -> None:
         self._track = track
@@ -46,8 +46,7 @@ class _TrackJudge:
         self._norms = TrackNorms.of(track.lines)
 
     def _unscored(self, group: LabelGroup, alignment: LineAlignment, scores: LineScores | None) -> UnscoredLine:
-        is_typed = group.kind.origin == "typed"
-        name, features = line_features(alignment, self._rules.informative(scores), self._norms, is_typed)
+        name, features = line_features(alignment, self._rules.informative(scores), self._norms, group)
         weights = load_weights()[name]
         wrong_letters = math.exp(weighted_sum(weights.log_wrong_letters, features))
         return UnscoredLine(
@@ -62,6 +61,12 @@ class _TrackJudge:
         if not scores:
             return UNCHECKED_SCORE
         return round(1 / (1 + math.exp(_TRANSLATION_GAIN_SLOPE * (MIN_TRANSLATION_GAIN - scores.gain))), 4)
+
+    def unaligned(self, reason: Reason | None) -> JudgedLine:
+        if reason not in MISLABELLED:
+            return JudgedLine(reason)
+        reason = self._rules.mismatch_reason if reason == Reason.MISMATCH else reason
+        return JudgedLine(reason, Rule.NOT_ALIGNED, error=1.0)
 
     def judge(self, line: Line, alignment: LineAlignment) -> JudgedLine:
         verdict = self._rules.verdict(line, alignment)
@@ -82,14 +87,7 @@ class _TrackJudge:
 def _judge_track(track: Track, evidence: Evidence, recipe: Recipe) -> list[JudgedLine]:
     track_judge, judged = _TrackJudge(track, recipe), []
     for line, unaligned in zip(track.lines, unaligned_reasons(track, evidence.duration), strict=True):
-        if line.alignment:
-            result = track_judge.judge(line, line.alignment)
-        else:
-            result = (
-                JudgedLine(unaligned, Rule.NOT_ALIGNED, error=1.0)
-                if unaligned in MISLABELLED
-                else JudgedLine(unaligned)
-            )
+        result = track_judge.judge(line, line.alignment) if line.alignment else track_judge.unaligned(unaligned)
         policy = policy_reason(line, unaligned, track, evidence, recipe)
         judged.append(result._replace(reason=policy, rule=None) if policy else result)
     return judged

@@ -88,6 +88,11 @@ class TrackRules:
             else 0.0,
         )
 
+    @property
+    def mismatch_reason(self) -> Reason:
+        """The reason for a line that does not match the speech: its language, if that is so of the whole track."""
+        return Reason.WRONG_LANGUAGE if self.is_foreign and self.min_wrong_share else Reason.MISMATCH
+
     def informative(self, scores: LineScores | None) -> LineScores | None:
         """Return Whisper's scores of a line, or None if they say nothing in this track's language."""
         return scores if self.is_whisper_informative else None
@@ -133,8 +138,7 @@ class TrackRules:
             return Verdict(Reason.MISMATCH, rule)
         is_spelt_by_aligner = alignment.is_universal or line.language == self.track.language
         if is_spelt_by_aligner and is_unrelated(alignment, line.audio_lid):
-            is_foreign = self.is_foreign and self.min_wrong_share
-            return Verdict(Reason.WRONG_LANGUAGE if is_foreign else Reason.MISMATCH, Rule.UNRELATED_TEXT)
+            return Verdict(self.mismatch_reason, Rule.UNRELATED_TEXT)
         return _WRONG_LANGUAGE if self._is_in_other_language(line, alignment) else Verdict()
 
 

@@ -63,7 +63,9 @@ class TrackMeasurer:
         """Add the share of unknown words to a machine-made text's alignment."""
         if not self._is_machine_made:
             return alignment
-        return replace(alignment, unknown_word_share=unknown_word_share(text, self._language))
+        in_hypothesis = None if alignment.is_universal else unknown_word_share(alignment.hypothesis, self._language)
+        in_text = unknown_word_share(text, self._language)
+        return replace(alignment, unknown_word_share=in_text, unknown_hypothesis_share=in_hypothesis)
 
     def force(self, text: str, place: LineAlignment) -> LineAlignment | None:
         """Align another text in the place of an aligned line. Return None if it does not fit there."""

@@ -47,6 +47,7 @@ _GC_THRESHOLD_OBJECTS = 50_000  # a recording's evidence is thousands of objects
 _PARENT_POLL_SECONDS = 0.2
 _MAX_ATTEMPTS_PER_TASK = 2
 _MEMORY_PER_WORKER_BYTES = 2 * 2**30
+_TEACHER_BYTES = 4 * 2**30  # what large-v3-turbo adds to a worker while it loads and decodes
 _MAX_DEFAULT_WORKERS = 64
 _MAX_GPU_WORKERS = 8  # each takes 1.4 GB of GPU memory
 
@@ -121,11 +122,12 @@ def apply_to_value[Item, Result](function: Callable[[Item], Result], pair: tuple
     return key, function(value)
 
 
-def default_workers(may_use_gpu: bool = True) -> int:
+def default_workers(may_use_gpu: bool = True, has_teacher: bool = False) -> int:
     """Return the default pool size: one worker for each usable core, limited by RAM and by GPU memory."""
     memory_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     limit = _MAX_GPU_WORKERS if may_use_gpu and shutil.which("nvidia-smi") else _MAX_DEFAULT_WORKERS
-    return max(1, min(cpu_count(), memory_bytes // _MEMORY_PER_WORKER_BYTES, limit))
+    worker_bytes = _MEMORY_PER_WORKER_BYTES + has_teacher * _TEACHER_BYTES
+    return max(1, min(cpu_count(), memory_bytes // worker_bytes, limit))
 
 
 class Pool:

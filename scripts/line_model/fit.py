@@ -19,6 +19,7 @@ import owsmith
 from owsmith.models.scoring.line_model import WEIGHTS_FILE, Features, Weights
 from owsmith.pipeline.evidence import read_evidence
 from owsmith.pipeline.filter.features import TrackNorms, line_features
+from owsmith.pipeline.filter.judge import label_group
 from owsmith.pipeline.filter.rules import TrackRules, is_unrelated
 from owsmith.pipeline.measure.meaning import EmbeddedTexts, translation_features
 from owsmith.pipeline.measure.models import Models
@@ -30,11 +31,11 @@ _MACHINE = ["log_total_cost", "log_letters", "char_error", "log_unknown_words"]
 _FEATURES = {
     "named": [*_CTC, "log_cost_per_letter"],
     "universal": [*_CTC, "log_letters"],
-    "named_whisper": [*_CTC, "log_joint_cost", "log_dispute", "log_rival"],
+    "named_whisper": [*_CTC, "log_joint_cost", "log_dispute", "rival"],
     "universal_whisper": [*_CTC, "log_joint_cost", "log_dispute", "log_letters", "gain"],
     "whisper": ["log_dispute", "log_surprisal"],
-    "named_machine": _MACHINE,
-    "universal_machine": _MACHINE,
+    "named_machine": [*_MACHINE, "log_unknown_hypothesis"],
+    "universal_machine": [*_MACHINE, "is_english"],
     "translation": ["similarity", "decoy_similarity", "length_mismatch"],
 }
 _SIZE_FEATURES = ["log_total_cost"]
@@ -65,7 +66,7 @@ def _track_examples(track: Track, video: dict) -> Iterator[tuple[str, Example]]:
         if line.decoy and not track.automatic and not is_unrelated(line.decoy.alignment, line.audio_lid):
             cases.append((*line.decoy, True, None))
         for alignment, scores, *truth in cases:
-            name, features = line_features(alignment, rules.informative(scores), norms, not track.automatic)
+            name, features = line_features(alignment, rules.informative(scores), norms, label_group(line, track))
             names = {name, *name.split("_")} if name.endswith("whisper") else {name}
             yield from ((each, Example(features, *truth)) for each in names)
 

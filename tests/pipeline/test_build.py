@@ -64,7 +64,7 @@ def test_new_thresholds_need_no_model(sample, corpus, tmp_path):
     copy, before = shutil.copytree(corpus, tmp_path / "corpus"), evidence_times(corpus)
     (tmp_path / "held.txt").write_text("THE WHOLE REPAIR COSTS ABOUT THREE DOLLARS AND TAKES TEN MINUTES")
     (tmp_path / "mine.toml").write_text(
-        '[filter]\nmin_score = 0.99\n[splits]\ndev = 0\ntest = 0\n[output]\naudio = "opus"\nshard_megabytes = 0.1'
+        '[filter]\nmin_score = 0.9999\n[splits]\ndev = 0\ntest = 0\n[output]\naudio = "opus"\nshard_megabytes = 0.1'
     )
     no_models = os.environ | {"HF_HOME": str(tmp_path / "empty"), "HF_HUB_OFFLINE": "1"}
     options = ["--recipe", tmp_path / "mine.toml", "--exclude", tmp_path / "held.txt", "--format", "parquet,shar"]
@@ -75,7 +75,7 @@ def test_new_thresholds_need_no_model(sample, corpus, tmp_path):
     assert [folder.name for folder in (copy / "data").iterdir()] == ["train"]
     assert len(list(copy.glob("data/train/eng/*"))) > 1
     windows = rows(copy / "data")
-    assert all(row["score"] >= 0.99 and "repair" not in row["text"] for row in windows)
+    assert all(row["score"] >= 0.9999 and "repair" not in row["text"] for row in windows)
     assert soundfile.info(io.BytesIO(windows[0]["audio"]["bytes"])).subtype == "OPUS"
     cut = next(iter(lhotse.CutSet.from_shar(in_dir=copy / "shar")))
     assert cut.load_audio().shape == (1, round(windows[0]["duration"] * 16_000))
@@ -110,8 +110,11 @@ def test_nothing_branches_on_what_was_found_stored(tmp_path, recipe):
     readers = Counter(name for step in steps if "Create/" not in step.unique_name for name in step.inputs.values())
     assert sum("Look up" in step.unique_name for step in steps) == 2
     # The listed recordings go both to the adaptation's sample and on to be measured, before anything is looked up.
-    (listed,) = next(step for step in steps if "By language" in step.unique_name).inputs.values()
-    assert readers.pop(listed) == 2 and set(readers.values()) == {1}
+    # The counts for calibration and for the target read selections after a checkpoint, which are the same either way.
+    for step in steps:
+        if step.unique_name.endswith(("By language", "Count decoys", "Count errors")):
+            assert readers.pop(*step.inputs.values()) == 2
+    assert set(readers.values()) == {1}
 
 
 def test_evidence_is_measured_again_only_when_its_inputs_change(sample, tmp_path, recipe):

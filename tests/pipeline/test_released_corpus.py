@@ -42,7 +42,7 @@ def test_the_released_corpus_opens_and_is_continued_with_part_of_its_input(relea
     after = windows(corpus)
     # Opus gives other bytes each time. The excluded sentence stays out, though the test set was never recorded.
     measured_again = dict.fromkeys(
-        ("audio", "words", "score", "segments")
+        ("audio", "words", "label_error", "score", "segments")
     )  # the last two vary with the CPU's precision
     for name, window in before.items():
         assert after[name] | measured_again == window | measured_again

@@ -34,7 +34,7 @@ def built(bread, tmp_path_factory):
     echo = np.append(1, rng.normal(size=8000) * np.exp(-np.arange(8000) / 1200) * 0.06)
     wet = np.fft.irfft(np.fft.rfft(audio, 2**20) * np.fft.rfft(echo, 2**20))[: len(audio)]
     wet = (wet / wet.std() + rng.normal(size=len(wet)) / 3) / 20
-    slipped = [(cues[0][0], cues[0][1].replace(" of ", " on ")), *cues[1:]]
+    slipped = [(cues[0][0], cues[0][1].replace(" deal ", " loss ")), *cues[1:]]
     merged = [(Span(cues[0][0].start, cues[1][0].end), f"{slipped[0][1]} {cues[1][1]}"), *cues[2:]]
     for name, sound, track in (
         ("hall", wet, cues[:2] + cues[3:]),
@@ -59,6 +59,7 @@ def test_in_a_hall_right_lines_are_kept_and_none_takes_in_speech_that_has_no_cap
 def test_a_line_is_dropped_for_a_word_that_both_models_dispute(built):
     first, *rest = built["slip"]
     assert first["reason"] == "mismatch" and first["witness_rival"] > 9
+    assert first["rule"] == "likely_wrong" and "loss" in first["disputed_words"] and len(first["disputed_words"]) <= 2
     assert {line["reason"] for line in rest} == {None}
 
 

@@ -63,7 +63,7 @@ def test_each_clip_has_sound_and_none_is_of_unlicensed_audio(corpus_audit):
 def test_the_input_gives_the_same_report_beside_another_recipe_and_a_gate_fails(
     corpus_audit, sample, corpus, tmp_path, run
 ):
-    (tmp_path / "strict.toml").write_text("[filter]\nmin_score = 0.99")
+    (tmp_path / "strict.toml").write_text("[filter]\nmin_score = 0.9999")
     options = [
         "--out",
         tmp_path / "audit",
@@ -81,8 +81,7 @@ def test_the_input_gives_the_same_report_beside_another_recipe_and_a_gate_fails(
     assert report["against"]["kept_hours"] < report["kept_hours"] and "Against that" in output
     assert "Side by side" in (tmp_path / "audit/report.html").read_text()
     # The curve for a threshold is what a build with that threshold keeps.
-    pairs = zip(*(rows(tmp_path / name / "ledger/lines") for name in ("audit", "audit/against")), strict=True)
-    lines = [line for line, strict in pairs if not line["reason"] and strict["reason"] != "low_score"]
+    lines = [line for line in rows(tmp_path / "audit/ledger/lines") if not line["reason"] and line["score"] >= 0.99]
     curve = report["thresholds"]["filter.min_score"]
     assert 3600 * curve["hours"][curve["values"].index(0.99)] == pytest.approx(
         sum(x["end"] - x["start"] for x in lines), abs=0.05
@@ -148,22 +147,19 @@ def test_sources_whose_style_stands_apart_are_named(tmp_path):
 
 
 def test_sources_are_ranked_by_error_and_size_and_doubt_is_not_counted_as_bad(tmp_path):
-    def recording(name, count, bad, dispute=9.0):
-        lines = spoken(made_up_text(name, count), char_error=0.18)
-        return selected(
-            tmp_path,
-            name,
-            [
-                replace(line, whisper_scores=records.LineScores(4.0, dispute * (at < bad)))
-                for at, line in enumerate(lines)
-            ],
-        )
+    def recording(name, count, bad, nats=60.0):
+        cost, scores = records.PathCost(1, nats, (nats,), (0, 0)), records.LineScores(4.0, nats / 8, by_word=(nats,))
+        lines = spoken(made_up_text(name, count))
+        wrong = [
+            replace(line, alignment=replace(line.alignment, path_cost=cost), whisper_scores=scores) for line in lines
+        ]
+        return selected(tmp_path, name, wrong[:bad] + lines[bad:])
 
     recordings = [
         recording("small", 4, 2),
         recording("large", 40, 8),
         recording("clean", 80, 0),
-        recording("near", 20, 5, 4.0),
+        recording("near", 20, 5, 11.0),
     ]
     report = audit_of(tmp_path, recordings)
     assert [row["channel_id"] for row in report["sources"]] == ["large", "small", "clean", "near"]

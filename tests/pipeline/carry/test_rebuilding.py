@@ -22,7 +22,9 @@ def test_a_grown_corpus_keeps_its_copy_and_its_splits(sample, corpus, tmp_path):
     owsmith.build(sample, out, evidence=evidence, workers=2)
     kept = [name for name, row in before.items() if row["split"]]
     assert [ledger(out)[name]["split"] for name in kept] == [before[name]["split"] for name in kept]
-    assert all(row in rows(out / "data") for row in old_rows)
+    calibrated = dict.fromkeys(("score", "label_error"))  # on all the recordings of a language
+    new_rows = [row | calibrated for row in rows(out / "data")]
+    assert all(row | calibrated in new_rows for row in old_rows)
     # Built at once, the longer copy would have stayed, and the splits would be others.
     assert ledger(corpus)["bread-again"]["reason"] == "duplicate" and ledger(out)["bread-again"]["kept_seconds"]
     assert {line["duplicate_of"] for line in rows(out / "ledger/lines") if line["recording_id"] == "bread"} == {

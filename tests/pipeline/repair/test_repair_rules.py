@@ -22,6 +22,7 @@ from owsmith.pipeline.text.machine_captions import detect_machine_captions
 from owsmith.pipeline.text.restyle import copy_case_and_punctuation
 from owsmith.pipeline.text.split_lines import cues_to_lines
 from owsmith.schemas import evidence as records
+from owsmith.schemas.evidence import PathCost
 from owsmith.schemas.recording import Cue, Span
 from owsmith.schemas.spans import complement, overlap_seconds
 
@@ -136,13 +137,20 @@ def test_only_speech_without_a_usable_caption_is_relabelled(tmp_path, recipe):
 def test_sources_lose_their_worst_lines_or_go_whole(tmp_path, recipe):
     def recording(name, errors):
         lines = [
-            spoken([text], start=9 * at, char_error=error)[0]
+            spoken([text], start=9 * at, path_cost=PathCost(0.5, error, (error,), (0, 0)))[0]
             for at, (text, error) in enumerate(zip(made_up_text(name, 10), errors, strict=True))
         ]
         return measured(tmp_path, name, lines, channel=name[0])
 
-    rising = np.linspace(0.01, 0.1, 10).round(2).tolist()
-    errors = {"a1": [0.0] * 10, "a2": rising, "b": rising, "c": [0.4] * 10, "d": [0.0] * 10, "e": [0.0] * 10}
+    rising = np.linspace(1, 10, 10).tolist()
+    errors = {
+        "a1": [0.0] * 10,
+        "a2": rising,
+        "b": rising,
+        "c": [0.0] * 5 + [500.0] * 5,
+        "d": [0.0] * 10,
+        "e": [0.0] * 10,
+    }
     sources = {"worst_share": 0.1, "worst_shares": {"b": 0.5}, "max_error": 0.3, "drop": ["d"]}
     done = select(
         tmp_path, [recording(*each) for each in errors.items()], owsmith.FilterLines(recipe.changed(sources=sources))
