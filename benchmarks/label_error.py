@@ -17,6 +17,7 @@ from owsmith.schemas.label_error import format_label_error
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "scripts" / "line_model"))
 from truth import error_share, score
 
+WITHOUT_RIGHT_CAPTIONS = ("mismatch", "unlicensed", "translated")
 SCORE_EDGES = (0, 0.05, 0.3, 0.7, 0.9, 0.97, 0.99, 1.0001)
 
 
@@ -35,10 +36,12 @@ def describe(trial: Path, corpus: Path) -> str:
     """Describe a corpus's true and estimated label error, and its yield."""
     manifest, table = owsmith.read_manifest(corpus), score.score(trial, corpus)
     whole, translations = table.pop("all"), table.pop("translations", None)
-    lowest, condition = min(((row["yield"], name) for name, row in table.items() if row["yield"]), default=(0, ""))
+    captioned = {name: row for name, row in table.items() if not name.endswith(WITHOUT_RIGHT_CAPTIONS)}
+    lowest, condition = min((row["yield"], name) for name, row in captioned.items())
     estimate = format_label_error(manifest.estimated_label_error, manifest.estimated_label_error_interval)
     text = f"true {whole['label error']:.2%}, estimated {estimate}, segment error {whole['segment error']:.2%}"
     text += f", yield {whole['yield']:.1%}, lowest {lowest:.0%} ({condition}), {whole['faults']} faults"
+    text += f", {manifest.seconds['kept'] / 60:.1f} min kept"
     if translations:
         text += f"; translations {translations['label error']:.2%} wrong, {translations['yield']:.1%} kept"
     return text

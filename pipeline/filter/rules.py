@@ -66,8 +66,8 @@ class TrackRules:
         gains = [line.whisper_scores.gain for line in track.lines if line.whisper_scores]
         is_whisper_informative = median(map(abs, gains or [0.0])) >= thresholds.UNINFORMATIVE_GAIN
         if not track.subtitle_language:
-            lines = [line for line in track.lines if line.text and not line.taken_down]
-            matches = [bool(line.alignment and line.alignment.is_mostly_right) for line in lines]
+            matches = [line.alignment.is_mostly_right for line in track.lines if line.alignment]
+            matches += [False for reason in unaligned_reasons(track, math.inf) if reason == Reason.MISMATCH]
         else:
             matches = [gain >= thresholds.MIN_TRANSLATION_GAIN for gain in gains if is_whisper_informative]
         matching_share = sum(matches) / len(matches) if matches else 1.0

@@ -112,7 +112,9 @@ def _with_pseudo_labels(
     _, aligned = measurer.measure(list(_cut_at_edges(hypotheses, transcript, regions)))
     lines = list(_within_regions(aligned.lines, regions)) if regions else []
     if not lines:
-        return evidence
+        if any(line.corrected for line in captions):
+            return evidence
+        raise Declined("the model wrote nothing where captions are wrong or missing")
     # A window may not cross speech that has no line here, though a line of the context may have covered it.
     labelled = [line.alignment.span for line in lines if line.alignment]
     spans = [line.alignment.span for line in aligned.lines if line.alignment]

@@ -46,7 +46,7 @@ def test_the_released_corpus_opens_and_is_continued_with_part_of_its_input(relea
     )  # the last two vary with the CPU's precision
     for name, window in before.items():
         assert after[name] | measured_again == window | measured_again
-        assert after[name]["score"] == pytest.approx(window["score"], abs=0.05)
+        assert after[name]["score"] >= window["score"] - 0.05  # it was 1 - character error, and is now a probability
         for new, old in zip(after[name]["segments"], window["segments"], strict=True):
             assert new == pytest.approx(old, abs=0.05)
     assert all(after[name] == window | {"words": None} for name, window in before.items() if name.startswith("bread"))

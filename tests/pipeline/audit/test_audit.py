@@ -159,7 +159,7 @@ def test_sources_are_ranked_by_error_and_size_and_doubt_is_not_counted_as_bad(tm
         recording("small", 4, 2),
         recording("large", 40, 8),
         recording("clean", 80, 0),
-        recording("near", 20, 5, 11.0),
+        recording("near", 20, 5, 23.0),
     ]
     report = audit_of(tmp_path, recordings)
     assert [row["channel_id"] for row in report["sources"]] == ["large", "small", "clean", "near"]

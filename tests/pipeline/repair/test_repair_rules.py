@@ -147,7 +147,7 @@ def test_sources_lose_their_worst_lines_or_go_whole(tmp_path, recipe):
         "a1": [0.0] * 10,
         "a2": rising,
         "b": rising,
-        "c": [0.0] * 5 + [500.0] * 5,
+        "c": [500.0] * 4 + [0.0] * 6,
         "d": [0.0] * 10,
         "e": [0.0] * 10,
     }

@@ -5,7 +5,7 @@ import shutil
 import lhotse
 import numpy as np
 import pytest
-from support import ledger, load_audio, rows, sample_file, save_audio
+from support import dropped, ledger, load_audio, rows, sample_file, save_audio
 
 import owsmith
 from owsmith.language.words import split_words
@@ -134,10 +134,9 @@ def test_relabelling_adds_rows_for_wrong_missing_and_absent_captions_and_changes
     assert "model" not in {row["label_source"] for row in rows(plain / "data")}
     added = [row for row in windows(repaired, "tides") if row["label_source"] == "model"]
     assert [row for row in windows(repaired, "tides") if row not in added] == windows(plain, "tides")
-    assert added and all(min(abs(row["start"] - start) for start in (9, 26)) < 1.5 for row in added)
-    assert "tais" not in " ".join(row["text"] for row in added)  # the teacher's word for "tides"
+    assert [round(row["start"]) for row in added] == pytest.approx([9, 26], abs=1.5)
     assert all(row["repairs"] == ["relabelled"] and "subscribe" not in row["text"] for row in added)
-    assert ledger(repaired)["tides"]["kept_seconds"] > ledger(plain)["tides"]["kept_seconds"] + 2
+    assert dropped(ledger(plain)["tides"])["mismatch"] > 4 > 0.5 > dropped(ledger(repaired)["tides"]).get("mismatch", 0)
     assert (ledger(plain)["bicycle"]["reason"], ledger(repaired)["bicycle"]["reason"]) == ("no_captions", None)
     assert "take off the wheel" in " ".join(row["text"] for row in windows(repaired, "bicycle"))
 

@@ -1,41 +1,30 @@
-"""Test sets: how they are read, compared by text and by sound, and remembered."""
+"""Test how test sets are read, and compared by their text."""
 
 import errno
 import gzip
 import json
-import logging
-import shutil
 from dataclasses import replace
 from itertools import chain
 
-import layouts
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from exclusions import OTHER, SAILED, SENTENCES, excluded
 from fsspec.implementations.local import LocalFileOpener
 from hypothesis import given
 from hypothesis import strategies as st
-from layouts import lines, speech, write
-from support import made_up_text, measured, rows, select, selected, spoken
+from layouts import lines, write
+from support import made_up_text, selected, spoken
 
 import owsmith
 from owsmith import Reason, UserError
-from owsmith.io.progress import Progress
 from owsmith.language.normalise import normalised_words, split_for_normalisation
-from owsmith.models.audio_source import InMemoryAudio
-from owsmith.pipeline.decontaminate import audio, store
-from owsmith.pipeline.decontaminate.overlap import barred_phrases, lines_with_same_text, merge_barred
-from owsmith.pipeline.decontaminate.store import EXCLUSIONS, read_exclusions, write_exclusions
-from owsmith.pipeline.decontaminate.test_sets import read_test_set
-from owsmith.pipeline.evidence import load_evidence
-from owsmith.pipeline.fingerprints.audio import fingerprint_audio
+from owsmith.pipeline.decontaminate.overlap import barred_phrases, merge_barred
+from owsmith.pipeline.decontaminate.store import EXCLUSIONS, write_exclusions
 from owsmith.pipeline.splits.held_out_text import drop_held_out_text
 from owsmith.schemas.errors import StorageError
-from owsmith.schemas.evidence import TrackKind
-from owsmith.schemas.recording import Span
 
-SENTENCES = ["MISTER LEE BOUGHT FORTY TWO APPLES AT THE CAFÉ NEAR HIS HOUSE", "WE SAILED BEFORE THE DAWN", "YES IT IS"]
 TEST_SETS = {
     "test.txt": "\n".join(SENTENCES).encode(),
     "notepad.TXT": "\r\n".join(SENTENCES).encode("utf-16"),
@@ -51,15 +40,6 @@ TEST_SETS = {
     ).encode(),
     "test.parquet": None,
 }
-SAILED = "we sailed before the dawn"
-OTHER = "nobody had told the cook"
-
-
-def excluded(tmp_path, exclusion, texts, language="eng"):
-    """Returns the indices of the texts that stand in the test sets."""
-    selection = selected(tmp_path, "a", spoken(texts, language=language))
-    assert len(selection.kept) == len(texts)
-    return sorted(lines_with_same_text(selection, exclusion.phrases))
 
 
 def folder_of(tmp_path, files):
@@ -249,163 +229,3 @@ def test_a_storage_failure_is_not_taken_for_a_bad_file(tmp_path, recipe, monkeyp
     monkeypatch.setattr(LocalFileOpener, "read", read)
     with pytest.raises(StorageError):
         owsmith.ExcludeTestSets(recipe, [] if failing == EXCLUSIONS else [folder], earlier=tmp_path)
-
-
-@pytest.fixture(scope="module")
-def copies(tmp_path_factory):
-    """Recordings under captions in another language: the sample's speech, quieter and later, and other speech."""
-    folder, found = tmp_path_factory.mktemp("copies"), []
-    for name, source in (("copy", "stars"), ("other", "tides")):
-        samples, said = speech(source)
-        made = spoken(made_up_text(1, len(said)), language="deu")
-        placed = [
-            replace(line, alignment=replace(line.alignment, span=Span(each.start + 0.5, each.end + 0.5)))
-            for line, each in zip(made, said, strict=True)
-        ]
-        marks = fingerprint_audio(InMemoryAudio(np.pad(samples / 2, (8000, 0))))
-        found.append(selected(folder, name, placed, audio_fingerprint=marks))
-    return found
-
-
-def heard(tmp_path, exclusion, selections):
-    found = select(tmp_path, selections, exclusion)
-    return {name: [at for at, why in enumerate(found[name].reasons) if why == Reason.EXCLUDED] for name in found}
-
-
-def nemo_segment(folder):
-    samples, said = speech()
-    write(folder / "a.wav", samples)
-    entry = {"audio_filepath": "a.wav", "offset": said[1].start, "duration": said[2].end - said[1].start, "text": "x"}
-    write(folder / "test.jsonl", lines([entry, entry | {"offset": 0, "duration": 0.1, "text": ""}]))
-
-
-def stm_segment(folder):
-    samples, said = speech()
-    write(folder / "sph/talk.wav", samples)
-    segments = [f"{said[1].start} {said[2].end} <o> x", f"{said[3].start} 99 <o> ignore_time_segment_in_scoring"]
-    write(folder / "stm/talk.stm", lines(f"talk 1 s {segment}" for segment in segments))
-
-
-def archive_of_audio(folder):
-    layouts.write_tar(
-        folder / "test.tar.gz", {f"test/{n}.wav": layouts.encoded(speech()[1][n].samples) for n in (1, 2)}
-    )
-
-
-@pytest.mark.parametrize("layout", [nemo_segment, stm_segment, archive_of_audio])
-def test_a_test_sets_audio_is_found_under_any_text_and_only_its_segments_count(tmp_path, recipe, copies, layout):
-    layout(tmp_path / "held")
-    exclusion = owsmith.ExcludeTestSets(recipe, [tmp_path / "held"])
-    assert heard(tmp_path, exclusion, copies) == {"copy": [1, 2], "other": []}
-
-
-def test_remembered_audio_is_found_in_unlabelled_speech(tmp_path, recipe, copies):
-    nemo_segment(tmp_path / "held")
-    write_exclusions(owsmith.ExcludeTestSets(recipe, [tmp_path / "held"]).test_sets, str(tmp_path))
-    shutil.rmtree(tmp_path / "held")
-    evidence = load_evidence(copies[0].measured)
-    lines = [replace(line, raw="", text="") for line in evidence.lines]
-    copy = measured(tmp_path, "copy", lines, kind=TrackKind.UNLABELLED, audio_fingerprint=evidence.audio_fingerprint)
-    part = replace(copies[0], measured=copy, kinds=(TrackKind.UNLABELLED,) * len(lines))
-    assert heard(tmp_path, owsmith.ExcludeTestSets(recipe, [], tmp_path), [part]) == {"copy": [1, 2]}
-
-
-@pytest.mark.parametrize(
-    ("layout", "sentences", "recordings"),
-    [
-        (layouts.yodas2, 5, 1),
-        (layouts.librispeech, 5, 5),
-        (layouts.lhotse_pair, 9, 1),
-        (layouts.owsm_dump, 9, 2),
-        (layouts.hugging_face, 5, 5),
-        (layouts.common_voice, 6, 5),
-    ],
-)
-def test_the_layouts_that_a_build_reads_give_their_text_and_audio(tmp_path, recipe, layout, sentences, recordings):
-    layout(tmp_path / "held")
-    exclusion = owsmith.ExcludeTestSets(recipe, [tmp_path / "held"])
-    assert [(each.sentences, each.recordings) for each in exclusion.test_sets] == [(sentences, recordings)]
-    assert excluded(tmp_path, exclusion, [OTHER, speech()[1][0].text]) == [1]
-
-
-def test_workers_give_the_same_fingerprints(tmp_path, monkeypatch):
-    layouts.yodas1(tmp_path)
-    clips = read_test_set(str(tmp_path)).clips
-    alone = audio.fingerprint_clips(clips)
-    monkeypatch.setattr(audio, "_MAX_IN_PROCESS_CLIPS", 0)
-    monkeypatch.setattr(audio, "Pool", lambda _: owsmith.pipeline.runtime.runner.Pool(2))  # the suite's, which are warm
-    assert audio.fingerprint_clips(clips) == alone and alone[0] == 5
-
-
-@pytest.mark.parametrize("kept", ["data/", "shar/"])
-def test_a_corpus_of_ours_is_a_test_set_in_any_format(corpus, tmp_path, kept):
-    other = ({"data", "shar"} - {kept[:-1]}).pop()
-    copy = shutil.copytree(corpus, tmp_path / "held/corpus", ignore=shutil.ignore_patterns(other))
-    manifest = json.loads((copy / "manifest.json").read_text())
-    manifest["files"] = [file for file in manifest["files"] if not file["path"].startswith(other)]
-    (copy / "manifest.json").write_text(json.dumps(manifest))
-    windows = rows(corpus / "data")
-    for path in (copy, copy.parent):
-        contents = read_test_set(str(path))
-        found = {sentence for passage in contents.passages for sentence in passage.sentences}
-        assert found == {segment["text"] for row in windows for segment in row["segments"]}
-        assert len(contents.clips) == len(windows)
-
-
-@pytest.fixture
-def remembered(tmp_path, recipe):
-    """A corpus folder that remembers two sets of one name, and their paths."""
-    paths = [write(tmp_path / "a/test.txt", SAILED), write(tmp_path / "b/test.txt", SENTENCES[0])]
-    write_exclusions(owsmith.ExcludeTestSets(recipe, paths).test_sets, str(tmp_path / "corpus"))
-    return tmp_path / "corpus", paths
-
-
-def test_remembered_sets_serve_when_their_files_are_gone(tmp_path, recipe, remembered, caplog):
-    corpus, paths = remembered
-    first = owsmith.ExcludeTestSets(recipe, paths).test_sets
-    for path in paths:
-        path.unlink()
-        assert owsmith.ExcludeTestSets(recipe, paths[::-1], corpus).test_sets == first
-    with caplog.at_level(logging.INFO, "owsmith"):
-        exclusion = owsmith.ExcludeTestSets(recipe.changed(dedup={"overlap_words": 20}), [], corpus)
-        exclusion.announce(Progress(shown=False))
-    assert exclusion.test_sets == first
-    assert caplog.messages[-2:] == ["Excluding test.txt: 1 sentences, 0 recordings"] * 2
-    assert excluded(tmp_path, exclusion, [SAILED, OTHER, "bought 42 apples at the café near"]) == [0, 2]
-    with pytest.raises(UserError, match=r"other\.txt does not exist"):
-        owsmith.ExcludeTestSets(recipe, [tmp_path / "other.txt"], corpus)
-
-
-def test_named_sets_replace_remembered_ones_and_none_clears_them(tmp_path, recipe, remembered, monkeypatch):
-    corpus, paths = remembered
-    monkeypatch.chdir(tmp_path)
-    exclusion = owsmith.ExcludeTestSets(recipe, [write(paths[0], OTHER)], corpus)
-    assert excluded(tmp_path, exclusion, [SAILED, OTHER, SENTENCES[0]]) == [1]
-    for name in ("none", tmp_path / "none"):
-        assert owsmith.ExcludeTestSets(recipe, [name], corpus).test_sets == []
-    write(tmp_path / "none", OTHER)
-    assert [each.name for each in owsmith.ExcludeTestSets(recipe, ["none"], corpus).test_sets] == ["none"]
-
-
-def test_the_stored_file_has_fixed_bytes_and_no_text_or_path(tmp_path, remembered):
-    corpus, _ = remembered
-    assert read_exclusions(tmp_path) == []
-    file = write_exclusions(read_exclusions(corpus)[::-1], str(tmp_path))
-    assert (file.path, file.kind, file.rows) == (EXCLUSIONS, "exclusions", 2)
-    assert (tmp_path / EXCLUSIONS).read_bytes() == (corpus / EXCLUSIONS).read_bytes()
-    content = str(pq.read_table(tmp_path / EXCLUSIONS).to_pylist())
-    assert "sailed" not in content and tmp_path.name not in content
-
-
-def test_a_damaged_or_later_stored_file_is_refused(remembered):
-    corpus, _ = remembered
-    path, sets = corpus / EXCLUSIONS, read_exclusions(corpus)
-    content, table = path.read_bytes(), pq.read_table(path)
-    assert sets[0].phrases[:8] in content
-    for damaged in (content[:-20], b"", content.replace(sets[0].phrases[:8], bytes(8))):
-        path.write_bytes(damaged)
-        with pytest.raises(UserError, match="is damaged"):
-            read_exclusions(corpus)
-    pq.write_table(table.replace_schema_metadata({"version": str(store.EXCLUSIONS_VERSION + 1)}), path)
-    with pytest.raises(UserError, match="later owsmith"):
-        read_exclusions(corpus)
