@@ -10,9 +10,11 @@ MIN_TELLING_LETTERS = 12  # a shorter line may be misheard whole, so its charact
 MIN_TRUSTED_FRACTION = 0.25  # if a smaller fraction of a track's lines match, those may have matched by chance
 
 # What `filter.max_label_error = "auto"` means, for labels that people typed and for those that a recogniser made.
-AUTO_MIN_SCORE = {"typed": 0.5, "machine": 0.1}
+AUTO_MIN_SCORE = {"typed": 0.5, "machine": 0.25}
 AUTO_MAX_LABEL_ERROR = {"typed": 0.005, "machine": 0.015}
 AUTO_SPARED_ERROR = {"typed": 0.05, "machine": 0.15}  # a line whose own expected error is within this always stays
+# Of a recogniser's wrong lines, the share that are taken to have a whole wrong word, as a typed line would.
+WHOLE_WORD_ERROR_SHARE = 0.3
 # Added to each line's expected error, for cuts through a word and for the errors that no model hears.
 UNHEARD_ERROR = 0.0005
 

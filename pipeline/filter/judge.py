@@ -11,7 +11,7 @@ from owsmith.schemas.evidence import Evidence, Line, LineAlignment, LineScores, 
 from owsmith.schemas.reasons import MISLABELLED, Reason, Rule
 from owsmith.schemas.recipe import Recipe
 from owsmith.schemas.selection import DecoyGroup, LabelGroup, LabelKind, Measured, Selection, UnscoredLine
-from owsmith.schemas.thresholds import MIN_TRANSLATION_GAIN, UNCHECKED_SCORE
+from owsmith.schemas.thresholds import MIN_TRANSLATION_GAIN, UNCHECKED_SCORE, WHOLE_WORD_ERROR_SHARE
 
 _TRANSLATION_GAIN_SLOPE = 2.0  # in log-odds per nat of gain
 
@@ -48,10 +48,15 @@ class _TrackJudge:
     def _unscored(self, group: LabelGroup, alignment: LineAlignment, scores: LineScores | None) -> UnscoredLine:
         name, features = line_features(alignment, self._rules.informative(scores), self._norms, group)
         weights = load_weights()[name]
+        log_ratio = weighted_sum(weights.log_ratio, features)
+        if group.kind.origin == "machine":  # its weights are fitted mostly on near misses, and underrate a wrong word
+            word_log_ratio = weighted_sum(load_weights()[name.removesuffix("_machine")].log_ratio, features)
+            share = WHOLE_WORD_ERROR_SHARE
+            log_ratio = math.log((1 - share) * math.exp(log_ratio) + share * math.exp(word_log_ratio))
         wrong_letters = math.exp(weighted_sum(weights.log_wrong_letters, features))
         return UnscoredLine(
             DecoyGroup(*group, name),
-            log_ratio=weighted_sum(weights.log_ratio, features),
+            log_ratio=log_ratio,
             error_if_wrong=min(wrong_letters / max(alignment.letters, 1), 1.0),
             min_wrong_share=self._rules.min_wrong_share,
         )

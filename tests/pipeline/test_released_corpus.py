@@ -49,7 +49,11 @@ def test_the_released_corpus_opens_and_is_continued_with_part_of_its_input(relea
         assert after[name]["score"] >= window["score"] - 0.05  # it was 1 - character error, and is now a probability
         for new, old in zip(after[name]["segments"], window["segments"], strict=True):
             assert new == pytest.approx(old, abs=0.05)
-    assert all(after[name] == window | {"words": None} for name, window in before.items() if name.startswith("bread"))
+    assert all(
+        after[name] == window | {"words": None, "label_error": None}
+        for name, window in before.items()
+        if name.startswith("bread")
+    )
     assert {name.rstrip("_"): row["reason"] for name, row in ledger(corpus).items()} == {
         "bread": None, "again": "duplicate", "stars": None, "tides": "taken_down", "bicycle": None,
         "raw/reupload": "taken_down",

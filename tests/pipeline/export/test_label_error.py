@@ -46,7 +46,8 @@ def test_the_estimate_follows_a_takedown_and_is_carried_over(built, tmp_path):
     corpus, manifest = built
     owsmith.takedown(corpus, videos=["talk0"])
     after = owsmith.read_manifest(corpus)
-    assert manifest.estimated_label_error != after.estimated_label_error == mean_error(corpus)
+    assert after.label_error_by_language["eng"].wrong_seconds < manifest.label_error_by_language["eng"].wrong_seconds
+    assert after.estimated_label_error == mean_error(corpus)
     (tmp_path / "empty").mkdir()
     assert owsmith.build(tmp_path / "empty", corpus).label_error_by_language == after.label_error_by_language
 

@@ -68,6 +68,12 @@ def test_a_chance_match_in_the_wrong_track_is_dropped(tmp_path):
     assert last_of(tmp_path, {"cost": 20, "surprisal": None}, weak)[1] is None
 
 
+def test_a_whole_wrong_word_drops_a_recognisers_line_though_the_rest_is_clear(tmp_path):
+    usual = {"cost": 6, "surprisal": None, "per_letter": 0.3}
+    assert last_of(tmp_path, usual, usual | {"cost": 60}, automatic=True)[1] == Reason.MISMATCH
+    assert last_of(tmp_path, usual, usual, automatic=True)[1] is None
+
+
 def test_whisper_has_no_say_in_a_recognisers_line(tmp_path):
     usual = {"cost": 10, "surprisal": 3}
     scores = {last_of(tmp_path, usual, {"cost": 30, "surprisal": it}, automatic=True)[0] for it in (0.1, 16, None)}
