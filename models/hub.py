@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import xxhash
 import yaml
@@ -171,3 +172,12 @@ def version(name: str) -> str:
 def checkpoints_of(run: Path) -> list[Path]:
     """Return the complete checkpoints of a training run, oldest first."""
     return sorted((run / CHECKPOINTS_FOLDER).glob("step-" + "[0-9]" * 8))
+
+
+def import_transformers() -> Any:
+    """Import transformers, with its warnings and progress bars off. It takes seconds, so it is left until needed."""
+    import transformers
+
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    return transformers

@@ -91,10 +91,7 @@ def _asr_encoder_states(model: Model, audio: Tensor) -> Tensor:
 
 
 def _load_transformers_encoder(name: str, folder: Path, device: str) -> FeatureExtractor:
-    import transformers
-
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
+    transformers = hub.import_transformers()
     try:
         frontend = transformers.AutoFeatureExtractor.from_pretrained(folder)
         network = transformers.AutoModel.from_pretrained(folder, weights_only=True, dtype=torch.float32)

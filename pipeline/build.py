@@ -68,8 +68,6 @@ def prepare_models(recipe: Recipe, evidence: str, runner: str, progress: Progres
         progress.note(f"The measurements in {evidence} are of an earlier owsmith: each recording is measured again.")
     if runner == "local" and is_first and not storage.exists(evidence):
         for name in recipe.models:
-            if name == recipe.measure.sentence_encoder:  # most inputs have no translations
-                continue
             hub.fetch(name, progress=progress.shown and sys.stderr.isatty())
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from owsmith.language.codes import UNDETERMINED
 from owsmith.schemas.recording import Span
-from owsmith.schemas.thresholds import MAX_COST_PER_LETTER
+from owsmith.schemas.thresholds import MAX_COST_PER_LETTER, MOSTLY_RIGHT_CHAR_ERROR, WEAK_ABOVE_DISPUTE, WEAK_BELOW_GAIN
 from owsmith.schemas.units import Seconds
 
 # Part of every cache key. Raise it when stored records would be misread, or measuring gives other results.
@@ -19,7 +19,6 @@ EVIDENCE_VERSION = 9
 MAX_HYPOTHESIS_SECONDS: Seconds = 15.0  # the CTC hypothesis is kept for this much of each stretch of uncaptioned speech
 MIN_ADAPTATION_SECONDS: Seconds = 170.0  # the universal aligner is not adapted to a language with less audio
 
-_MOSTLY_RIGHT_CHAR_ERROR = 0.45
 _NEAR_EXACT_LOCAL_EDITS = 1
 _NEAR_EXACT_CHAR_ERROR = 0.15
 
@@ -71,6 +70,11 @@ class LineAlignment:
     path_cost: PathCost | None = None  # None if the line was not aligned by the lattice
 
     @property
+    def total_cost(self) -> float:
+        """Return the cost of the whole forced path, in nats."""
+        return self.path_cost.per_letter * self.letters if self.path_cost else 0.0
+
+    @property
     def is_near_exact(self) -> bool:
         """Return whether the hypothesis differs from the line by no more than a slip of spelling."""
         is_close = self.max_local_edits <= _NEAR_EXACT_LOCAL_EDITS and self.char_error <= _NEAR_EXACT_CHAR_ERROR
@@ -81,7 +85,7 @@ class LineAlignment:
         """Return whether the CTC model finds most of the line in the audio."""
         if self.is_universal and self.path_cost:
             return self.path_cost.per_letter <= MAX_COST_PER_LETTER
-        return self.char_error <= _MOSTLY_RIGHT_CHAR_ERROR
+        return self.char_error <= MOSTLY_RIGHT_CHAR_ERROR
 
     @property
     def is_exact(self) -> bool:
@@ -97,6 +101,11 @@ class LineScores:
     # the largest margin by which the CTC hypothesis's words beat the line's, where they differ
     competing_margin: float = 0.0
     by_word: tuple[float, ...] = ()  # each word's surprisal; the last includes that of ending there
+
+    @property
+    def is_weak(self) -> bool:
+        """Return whether the scores are in the range that wrong lines have too."""
+        return self.gain < WEAK_BELOW_GAIN or self.dispute > WEAK_ABOVE_DISPUTE
 
 
 class Decoy(NamedTuple):
@@ -133,6 +142,9 @@ class MachineSigns:
     one_case: bool = False
     no_punctuation: bool = False
     repeats: bool = False
+
+    def __bool__(self) -> bool:
+        return self.one_case or self.no_punctuation or self.repeats
 
 
 class Gap(NamedTuple):
@@ -198,7 +210,7 @@ class Track:
     @property
     def machine_made(self) -> bool:
         """Return whether the captions are marked as a recogniser's, or look like one's."""
-        return self.automatic or self.signs != MachineSigns()
+        return self.automatic or bool(self.signs)
 
     @property
     def label_source(self) -> str:

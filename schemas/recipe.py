@@ -27,7 +27,6 @@ _RETIRED_SETTINGS = {
         "char_error_margin": 0.2,
         "min_witness_gain": 0.3,
         "max_witness_dispute": 2.3,
-        "max_path_cost": 26.0,
     },
     "relabel": {"max_char_error": 0.05},
 }
@@ -68,9 +67,9 @@ class MeasureSettings(SettingsModel):
 
     @property
     def models(self) -> list[str]:
-        """The names of the models that measuring uses."""
+        """The names of the models that measure speech."""
         names = self.aligner, *self.aligners.values(), UNIVERSAL_ALIGNER, self.witness, self.second_witness
-        return [name for name in (*names, self.sentence_encoder) if name]
+        return [name for name in names if name]
 
 
 class FilterSettings(SettingsModel):
@@ -208,7 +207,7 @@ class Recipe(SettingsModel):
 
     @property
     def models(self) -> list[str]:
-        """The names of all the models that a build with this recipe uses."""
+        """The names of the models that a build with this recipe needs. Only translations need the sentence encoder."""
         return [name for name in (*self.measure.models, self.relabel.model, self.restore.model) if name]
 
     def to_toml(self) -> str:

@@ -55,9 +55,9 @@ class LabelKind(StrEnum):
     PSEUDO_LABEL = "pseudo_label"
 
     @property
-    def origin(self) -> str:
-        """Return `machine` if a recogniser is known to have made such labels, or else `typed`."""
-        return "machine" if self in (LabelKind.AUTOMATIC, LabelKind.PSEUDO_LABEL) else "typed"
+    def is_machine_made(self) -> bool:
+        """Return whether a recogniser is known to have made such labels."""
+        return self in (LabelKind.AUTOMATIC, LabelKind.PSEUDO_LABEL)
 
 
 class LabelGroup(NamedTuple):
@@ -82,6 +82,18 @@ class UnscoredLine(NamedTuple):
     log_ratio: float  # of its measurements' likelihood if it is wrong, to that if it is right
     error_if_wrong: float  # as a share of its text
     min_wrong_share: float  # of its track's lines
+
+
+class JudgedLine(NamedTuple):
+    """What has been decided of one line. `Selection` has the meaning of each field."""
+
+    reason: Reason | None
+    rule: Rule | None = None
+    score: float = 0.0
+    error: float | None = None
+    group: LabelGroup | None = None
+    unscored: UnscoredLine | None = None
+    decoy: UnscoredLine | None = None
 
 
 @dataclass(frozen=True)
@@ -132,6 +144,28 @@ class Selection:
     def good_seconds(self) -> Seconds:
         """Return the length of the kept lines, each weighted by its score."""
         return sum(self.scores[index] * self.lengths[index] for index in self.kept)
+
+    @property
+    def lines(self) -> list[JudgedLine]:
+        """Return what has been decided of each line, once the scores are calibrated."""
+        rules = map(self.rules.get, range(len(self.reasons)))
+        return list(map(JudgedLine, self.reasons, rules, self.scores, self.errors, self.groups, strict=True))
+
+    def with_lines(self, evidence: Evidence, lines: Sequence[JudgedLine]) -> Selection:
+        """Return this selection with new decisions, one for each line of the evidence."""
+        spans = [line.alignment and line.alignment.span for line in evidence.lines]
+        return replace(
+            self,
+            reasons=tuple(line.reason for line in lines),
+            scores=tuple(line.score for line in lines),
+            lengths=tuple(span.end - span.start if span else 0.0 for span in spans),
+            kinds=tuple(track.kind for track in evidence.line_tracks),
+            errors=tuple(line.error for line in lines),
+            groups=tuple(line.group for line in lines),
+            rules={index: line.rule for index, line in enumerate(lines) if line.rule},
+            unscored={index: line.unscored for index, line in enumerate(lines) if line.unscored},
+            decoys=tuple(line.decoy for line in lines if line.decoy),
+        )
 
     def kept_in(self, kinds: Collection[TrackKind]) -> list[int]:
         """Return the indices of the kept lines in tracks of these kinds."""

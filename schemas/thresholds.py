@@ -3,16 +3,28 @@
 docs/filtering.md says how they are applied. The thresholds that a user may set are in the recipe.
 """
 
+from typing import NamedTuple
+
 # Text that is unrelated to its audio is dropped whatever the target for label error.
 MAX_COST_PER_LETTER = 3.0  # in nats along the universal aligner's forced path
 MAX_CHAR_ERROR = 0.7  # against a named aligner's hypothesis
+MOSTLY_RIGHT_CHAR_ERROR = 0.45  # within this, a line counts as matching its audio under a named aligner
 MIN_TELLING_LETTERS = 12  # a shorter line may be misheard whole, so its character error does not count
+WEAK_BELOW_GAIN, WEAK_ABOVE_DISPUTE = 1.5, 1.7  # within these, Whisper vouches for a line that the aligner misheard
 MIN_TRUSTED_FRACTION = 0.25  # if a smaller fraction of a track's lines match, those may have matched by chance
 
-# What `filter.max_label_error = "auto"` means, for labels that people typed and for those that a recogniser made.
-AUTO_MIN_SCORE = {"typed": 0.5, "machine": 0.25}
-AUTO_MAX_LABEL_ERROR = {"typed": 0.005, "machine": 0.015}
-AUTO_SPARED_ERROR = {"typed": 0.05, "machine": 0.15}  # a line whose own expected error is within this always stays
+
+class AutoTarget(NamedTuple):
+    """What `filter.max_label_error = "auto"` means for one kind of label."""
+
+    min_score: float
+    max_label_error: float
+    spared_error: float  # a line whose own expected error is within this is not dropped to meet the target
+
+
+AUTO_TARGET_IF_TYPED = AutoTarget(0.5, 0.005, 0.05)
+AUTO_TARGET_IF_MACHINE_MADE = AutoTarget(0.25, 0.015, 0.15)
+MISMATCH_BELOW_SCORE = 0.5  # a dropped line with a higher score is more likely right than wrong, and is a `low_score`
 # Of a recogniser's wrong lines, the share that are taken to have a whole wrong word, as a typed line would.
 WHOLE_WORD_ERROR_SHARE = 0.3
 # Added to each line's expected error, for cuts through a word and for the errors that no model hears.

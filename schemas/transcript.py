@@ -74,6 +74,7 @@ class Decoding:
         sequential: Whether to use the published long-form algorithm of Whisper and OWSM, in which each window starts
             where the previous window's text ended.
         carry_text: Whether to prompt each window with the preceding text. This implies `sequential`.
+        digits: Whether the decoder may write digits. If not, it writes numbers as words. OWSM-CTC ignores this.
 
     Raises:
         UserError: If a value is out of range.
@@ -89,6 +90,7 @@ class Decoding:
     max_tokens: int | None = None
     sequential: bool = False
     carry_text: bool = False
+    digits: bool = True
 
     def __post_init__(self) -> None:
         if not 1 <= self.beam <= MAX_BEAM:

@@ -1,6 +1,7 @@
 """Mask the tokens that may not come next, so that timestamps come in rising pairs, one on each side of a segment."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -19,15 +20,22 @@ class TimestampRules:
     """
 
     def __init__(
-        self, vocabulary: Vocabulary, timestamps: bool, earliest: Seconds, text_required_until: Tensor
+        self,
+        vocabulary: Vocabulary,
+        timestamps: bool,
+        earliest: Seconds,
+        text_required_until: Tensor,
+        suppressed: Sequence[int] = (),
     ) -> None:
         """Start with empty hypotheses, whose first timestamp is `earliest` or later.
 
         `text_required_until` has a timestamp token for each row. A segment that opens before it may not be left empty.
+        The `suppressed` tokens are never written.
         """
         rows, device = len(text_required_until), text_required_until.device
         self.vocabulary, self.timestamps, self.is_first_step = vocabulary, timestamps, True
         self.text_required_until = text_required_until[:, None]
+        self.suppressed = torch.tensor([*vocabulary.suppressed, *suppressed], dtype=torch.long, device=device)
         self.timestamp_ids = torch.arange(vocabulary.times.start, vocabulary.times.stop, device=device)
         self.last_timestamp = torch.full((rows, 1), vocabulary.time_token(earliest), device=device)
         self.in_segment = torch.zeros((rows, 1), dtype=torch.bool, device=device)
@@ -62,7 +70,7 @@ class TimestampRules:
     def log_probs(self, logits: Tensor) -> Tensor:
         """Return the log-probabilities of the next token, with -inf for those that are ruled out."""
         scores = logits.log_softmax(-1)
-        self._enforce_pairs(scores)
+        self._enforce_pairs(scores.index_fill_(1, self.suppressed, -math.inf))
         scores[:, self.vocabulary.end].masked_fill_(self.in_segment[:, 0], -math.inf)
         return scores
 
@@ -75,9 +83,8 @@ class WhisperTimestampRules(TimestampRules):
     def log_probs(self, logits: Tensor) -> Tensor:
         vocabulary, times = self.vocabulary, self.vocabulary.times
         if self.is_first_step:
-            self._suppressed = torch.tensor(vocabulary.suppressed, device=logits.device)
             logits[:, [vocabulary.space, vocabulary.end]] = -math.inf
-        self._enforce_pairs(logits.index_fill_(1, self._suppressed, -math.inf))
+        self._enforce_pairs(logits.index_fill_(1, self.suppressed, -math.inf))
         if self.timestamps:
             forbidden = self.in_segment & self.after_timestamp
             if self.is_first_step:

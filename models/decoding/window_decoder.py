@@ -160,7 +160,11 @@ class WindowDecoder:
         decoder = IncrementalDecoder(self.network.decoder, audio_kv, row_primers, max(max_tokens))
         required = [vocabulary.time_token(offset + windows[clip].text_required_until) for clip in row_clips]
         rules = rules_for(vocabulary)(
-            vocabulary, decoding.uses_timestamps, offset, torch.tensor(required, device=self.device)
+            vocabulary,
+            decoding.uses_timestamps,
+            offset,
+            torch.tensor(required, device=self.device),
+            suppressed=() if decoding.digits else vocabulary.digit_tokens,
         )
         ctc = None
         if ctc_log_probs is not None and isinstance(vocabulary, OwsmVocabulary) and not temperature:

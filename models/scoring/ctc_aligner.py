@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from owsmith.models.checkpoints.ctc_head import is_ctc_head
 from owsmith.models.checkpoints.layouts import is_hugging_face
 from owsmith.models.cpu.wav2vec2 import quantise_wav2vec2
-from owsmith.models.hub import fetch
+from owsmith.models.hub import fetch, import_transformers
 from owsmith.models.precision import Compute
 from owsmith.models.scoring.mms_adapters import adapter_for, read_adapter, with_adapter
 from owsmith.models.scoring.universal_aligner import UniversalCtc
@@ -33,10 +33,7 @@ _MIN_INPUT_SAMPLES = SAMPLE_RATE // 4  # the convolutions fail on a very short i
 
 def _load_pretrained(name: str, folder: Path) -> tuple[Any, Any, Any]:
     """Load and check a model's network, tokenizer and feature extractor."""
-    import transformers  # takes seconds, and a build whose evidence is cached never needs it
-
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
+    transformers = import_transformers()
     try:
         network, loading_info = transformers.AutoModelForCTC.from_pretrained(
             folder, weights_only=True, dtype=torch.float32, output_loading_info=True

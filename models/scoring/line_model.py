@@ -3,6 +3,7 @@
 scripts/line_model/fit.py makes the weights. docs/filtering.md is the model card.
 """
 
+import math
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
@@ -10,8 +11,12 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
+from owsmith.schemas.thresholds import WHOLE_WORD_ERROR_SHARE
+
 WEIGHTS_FILE = Path(__file__).with_name("line_model.json")
 _EM_STEPS = 20
+# Those for machine-made labels are fitted mostly on near misses, so the weights for typed ones are mixed in.
+_WHOLE_WORD_WEIGHTS = {"named_machine": "named", "universal_machine": "universal"}
 
 Features = Mapping[str, float]
 
@@ -32,6 +37,17 @@ def load_weights() -> dict[str, Weights]:
 def weighted_sum(weights: Mapping[str, float], features: Features) -> float:
     """Return the dot product of weights and features, with the bias added."""
     return sum(weight * (1.0 if name == "bias" else features[name]) for name, weight in weights.items())
+
+
+def predict(name: str, features: Features) -> tuple[float, float]:
+    """Return a line's log-likelihood ratio under the named weights, and its number of wrong letters if it is wrong."""
+    weights = load_weights()
+    log_ratio = weighted_sum(weights[name].log_ratio, features)
+    if name in _WHOLE_WORD_WEIGHTS:
+        whole_word_ratio = math.exp(weighted_sum(weights[_WHOLE_WORD_WEIGHTS[name]].log_ratio, features))
+        share = WHOLE_WORD_ERROR_SHARE
+        log_ratio = math.log((1 - share) * math.exp(log_ratio) + share * whole_word_ratio)
+    return log_ratio, math.exp(weighted_sum(weights[name].log_wrong_letters, features))
 
 
 def wrong_probabilities(

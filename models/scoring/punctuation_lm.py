@@ -2,7 +2,7 @@
 
 import torch
 
-from owsmith.models.hub import fetch
+from owsmith.models.hub import fetch, import_transformers
 from owsmith.models.precision import Compute
 from owsmith.schemas.errors import UserError
 
@@ -15,10 +15,7 @@ class PunctuationLm:
     """A language model that answers one prompt at a time: a chat model, a plain causal one, or an encoder-decoder."""
 
     def __init__(self, name: str, compute: Compute) -> None:
-        import transformers  # takes seconds
-
-        transformers.logging.set_verbosity_error()
-        transformers.logging.disable_progress_bar()
+        transformers = import_transformers()
         folder = fetch(name)
         # Such models overflow fp16, and their few large activations do not survive int8.
         dtype = torch.bfloat16 if compute.device == "cuda" else torch.float32
@@ -35,7 +32,7 @@ class PunctuationLm:
 
     @torch.inference_mode()
     def answer(self, prompt: str, original_text: str) -> str:
-        """Decode an answer to the prompt greedily. It is cut off once it is much longer than the text `like`."""
+        """Decode an answer to the prompt greedily. It is cut off once it is much longer than `original_text`."""
         tokenizer = self._tokenizer
         if tokenizer.chat_template:
             messages = [{"role": "user", "content": prompt}]

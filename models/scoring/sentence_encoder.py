@@ -8,7 +8,7 @@ from huggingface_hub.repocard import metadata_load
 from torch.nn import functional
 
 from owsmith.language.codes import UNDETERMINED, confusable_languages, to_iso639_3
-from owsmith.models.hub import fetch
+from owsmith.models.hub import fetch, import_transformers
 from owsmith.models.precision import Compute
 from owsmith.schemas.errors import UserError
 
@@ -21,10 +21,7 @@ class SentenceEncoder:
     """A text encoder whose mean-pooled output is a sentence embedding."""
 
     def __init__(self, name: str, compute: Compute) -> None:
-        import transformers  # takes seconds
-
-        transformers.logging.set_verbosity_error()
-        transformers.logging.disable_progress_bar()
+        transformers = import_transformers()
         folder = fetch(name, one_of=[_MODEL_CARD])
         try:
             network = transformers.AutoModel.from_pretrained(folder, weights_only=True, trust_remote_code=False)

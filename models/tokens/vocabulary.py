@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from functools import cached_property
 from pathlib import Path
 
 from owsmith.language.codes import UNDETERMINED, most_probable_language, to_iso639_3
@@ -26,6 +27,7 @@ class Vocabulary(ABC):
     languages: dict[str, int]  # by ISO 639-3 code
     transcribe: int  # the task token for ASR
     translations: dict[str, int]  # the task tokens for translation, by target language
+    suppressed: Sequence[int] = ()  # the tokens that the decoder never writes
 
     @abstractmethod
     def encode(self, text: str) -> list[int]:
@@ -43,6 +45,11 @@ class Vocabulary(ABC):
     def times(self) -> slice:
         """The ids of the timestamp tokens."""
         return slice(self.first_timestamp, self.first_timestamp + TIMESTAMP_COUNT)
+
+    @cached_property
+    def digit_tokens(self) -> list[int]:
+        """The ids of the text tokens that have a digit."""
+        return [token for token in range(self.size) if any(map(str.isdecimal, self.decode([token])))]
 
     def time_token(self, time: Seconds) -> int:
         """Return the timestamp token nearest to `time`, which is clamped to the window."""

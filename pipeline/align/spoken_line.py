@@ -57,12 +57,17 @@ class SpokenLine:
         return best
 
 
+def has_digits(text: str) -> bool:
+    """Return whether a text has digits, whose reading is not known."""
+    return any(char.isdigit() for char in text)
+
+
 def training_letters(text: str, language: str) -> str:
-    """Return a text as the universal aligner is taught to write it, or "" if it has digits, whose reading is unknown.
+    """Return a text as the universal aligner is taught to write it, or "" if it has digits.
 
     There is a space between words if the script has them.
     """
-    if any(char.isdigit() for char in text):
+    if has_digits(text):
         return ""
     words = [readings[0] for readings in SpokenLine.from_label(text, language, _UNIVERSAL_ALPHABET).spellings]
     return ("" if has_unspaced(text) else " ").join(filter(None, words))

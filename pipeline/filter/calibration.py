@@ -23,11 +23,20 @@ _SLOPES, _OFFSETS, _SHARE_LOGITS = np.meshgrid(
 )
 # The priors, which decide where there are few decoys: Gaussians on the log of the slope, the offset and the logit.
 _SLOPE_DEVIATION, _OFFSET_DEVIATION, _SHARE_DEVIATION = 0.2, 0.7, 1.25
-_TYPICAL_SHARE_LOGITS = {"typed": -3.5, "machine": -0.25}
-# How far a track's share of wrong lines is held to its group's. Subtitlers differ far more than one recogniser does.
-_PRIOR_LINES = {"typed": 10, "machine": 200}
 
 Histogram = dict[tuple[int, bool], int]  # the number of lines by their bin of log ratio, and whether they are decoys
+
+
+class _SharePrior(NamedTuple):
+    """What is expected of the share of lines that are wrong, for one kind of label."""
+
+    logit: float  # of a group's share
+    lines: int  # a track's share is held to its group's as if by this many more lines
+
+
+def _share_prior(kind: LabelKind) -> _SharePrior:
+    """Return the prior for a kind of label. Subtitlers err less than one recogniser does, and differ far more."""
+    return _SharePrior(-0.25, 200) if kind.is_machine_made else _SharePrior(-3.5, 10)
 
 
 class Calibration(NamedTuple):
@@ -53,7 +62,7 @@ def fit_calibration(group: DecoyGroup, histogram: Histogram) -> tuple[DecoyGroup
     log_posterior = -0.5 * (
         (np.log(_SLOPES) / _SLOPE_DEVIATION) ** 2
         + (_OFFSETS / _OFFSET_DEVIATION) ** 2
-        + ((_SHARE_LOGITS - _TYPICAL_SHARE_LOGITS[group.kind.origin]) / _SHARE_DEVIATION) ** 2
+        + ((_SHARE_LOGITS - _share_prior(group.kind).logit) / _SHARE_DEVIATION) ** 2
     )
     shares = 1 / (1 + np.exp(-_SHARE_LOGITS))
     decoys = sum(count for (_, is_decoy), count in histogram.items() if is_decoy)
@@ -76,7 +85,7 @@ def with_scores(selection: Selection, calibrations: Mapping[DecoyGroup, Calibrat
         slopes, offsets, shares = np.array([calibrations[line.group] for line in lines.values()]).T
         log_ratios = slopes * [line.log_ratio for line in lines.values()] + offsets
         min_share = max(line.min_wrong_share for line in lines.values())
-        probabilities = wrong_probabilities(log_ratios, shares.mean(), _PRIOR_LINES[kind.origin], min_share).tolist()
+        probabilities = wrong_probabilities(log_ratios, shares.mean(), _share_prior(kind).lines, min_share).tolist()
         for (index, line), wrong in zip(lines.items(), probabilities, strict=True):
             scores[index], errors[index] = round(1 - wrong, 6), round(wrong * line.error_if_wrong + UNHEARD_ERROR, 6)
     return replace(selection, scores=tuple(scores), errors=tuple(errors), unscored={}, decoys=())

@@ -1,11 +1,11 @@
 """Judge the lines of a recording that may be carried over from the previous build."""
 
 from owsmith.pipeline.evidence import load_carried, load_evidence
-from owsmith.pipeline.filter.judge import JudgedLine, judge, label_group, selection_of
+from owsmith.pipeline.filter.judge import judge, label_group, selection_of
 from owsmith.pipeline.filter.rules import policy_reason
 from owsmith.schemas.reasons import Reason
 from owsmith.schemas.recipe import Recipe
-from owsmith.schemas.selection import Measured, Selection
+from owsmith.schemas.selection import JudgedLine, Measured, Selection
 
 
 def judge_or_carry(measured: Measured, recipe: Recipe) -> Selection:

@@ -68,7 +68,7 @@ def line_features(
     """Return the name of the weights that apply to a line, and its features."""
     cost = alignment.path_cost or _NO_COST
     features = {
-        "log_total_cost": log1p(cost.per_letter * alignment.letters),
+        "log_total_cost": log1p(alignment.total_cost),
         "log_letters": log(max(alignment.letters, 1)),
         "log_cost_per_letter": log1p(cost.per_letter),
         "log_worst_cost": log1p(cost.worst),
@@ -78,7 +78,7 @@ def line_features(
         "char_error": min(alignment.char_error, 1.0),
     }
     aligner = "universal" if alignment.is_universal else "named"
-    if group.kind.origin == "machine":
+    if group.kind.is_machine_made:
         features["is_english"] = group.language == "eng"  # its error counts whole words, and others' only letters
         features["log_unknown_words"] = _log_share(alignment.unknown_word_share)
         features["log_unknown_hypothesis"] = _log_share(alignment.unknown_hypothesis_share)

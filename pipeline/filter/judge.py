@@ -1,31 +1,18 @@
 """Judge a recording's lines by the rules, and give each that passes to the line model."""
 
 import math
-from typing import NamedTuple
 
-from owsmith.models.scoring.line_model import load_weights, weighted_sum
+from owsmith.models.scoring.line_model import predict
 from owsmith.pipeline.evidence import load_evidence
 from owsmith.pipeline.filter.features import TrackNorms, line_features
 from owsmith.pipeline.filter.rules import TrackRules, is_unrelated, policy_reason, unaligned_reasons
 from owsmith.schemas.evidence import Evidence, Line, LineAlignment, LineScores, Track, TrackKind
 from owsmith.schemas.reasons import MISLABELLED, Reason, Rule
 from owsmith.schemas.recipe import Recipe
-from owsmith.schemas.selection import DecoyGroup, LabelGroup, LabelKind, Measured, Selection, UnscoredLine
-from owsmith.schemas.thresholds import MIN_TRANSLATION_GAIN, UNCHECKED_SCORE, WHOLE_WORD_ERROR_SHARE
+from owsmith.schemas.selection import DecoyGroup, JudgedLine, LabelGroup, LabelKind, Measured, Selection, UnscoredLine
+from owsmith.schemas.thresholds import MIN_TRANSLATION_GAIN, UNCHECKED_SCORE
 
 _TRANSLATION_GAIN_SLOPE = 2.0  # in log-odds per nat of gain
-
-
-class JudgedLine(NamedTuple):
-    """What is known of a line before the line model is calibrated."""
-
-    reason: Reason | None
-    rule: Rule | None = None
-    score: float = 0.0
-    error: float | None = None  # the expected label error
-    group: LabelGroup | None = None
-    unscored: UnscoredLine | None = None
-    decoy: UnscoredLine | None = None
 
 
 def label_group(line: Line, track: Track) -> LabelGroup:
@@ -47,13 +34,7 @@ class _TrackJudge:
 
     def _unscored(self, group: LabelGroup, alignment: LineAlignment, scores: LineScores | None) -> UnscoredLine:
         name, features = line_features(alignment, self._rules.informative(scores), self._norms, group)
-        weights = load_weights()[name]
-        log_ratio = weighted_sum(weights.log_ratio, features)
-        if group.kind.origin == "machine":  # its weights are fitted mostly on near misses, and underrate a wrong word
-            word_log_ratio = weighted_sum(load_weights()[name.removesuffix("_machine")].log_ratio, features)
-            share = WHOLE_WORD_ERROR_SHARE
-            log_ratio = math.log((1 - share) * math.exp(log_ratio) + share * math.exp(word_log_ratio))
-        wrong_letters = math.exp(weighted_sum(weights.log_wrong_letters, features))
+        log_ratio, wrong_letters = predict(name, features)
         return UnscoredLine(
             DecoyGroup(*group, name),
             log_ratio=log_ratio,
@@ -84,7 +65,7 @@ class _TrackJudge:
         group = label_group(line, self._track)
         unscored, decoy = self._unscored(group, alignment, line.whisper_scores), None
         # A decoy must be one error away from a right line, and pass the rules as a real line would.
-        if line.decoy and unscored.log_ratio < 0 and not is_unrelated(line.decoy.alignment, line.audio_lid):
+        if line.decoy and unscored.log_ratio < 0 and not is_unrelated(*line.decoy, line.audio_lid):
             decoy = self._unscored(group, *line.decoy)
         return JudgedLine(None, group=group, unscored=unscored, decoy=decoy)
 
@@ -100,29 +81,19 @@ def _judge_track(track: Track, evidence: Evidence, recipe: Recipe) -> list[Judge
 
 def selection_of(measured: Measured, evidence: Evidence, lines: list[JudgedLine], recipe: Recipe) -> Selection:
     """Return a recording's selection, from what is known of each of its lines."""
-    spans = [line.alignment and line.alignment.span for line in evidence.lines]
     settings = recipe.translations
     offered = {
         translation.language for translation in evidence.translations if settings.tracks or not translation.from_track
     }
     return Selection(
         measured,
-        reasons=tuple(line.reason for line in lines),
-        scores=tuple(line.score for line in lines),
-        errors=tuple(line.error for line in lines),
-        groups=tuple(line.group for line in lines),
-        lengths=tuple(span.end - span.start if span else 0.0 for span in spans),
-        kinds=tuple(track.kind for track in evidence.line_tracks),
-        rules={index: line.rule for index, line in enumerate(lines) if line.rule},
-        unscored={index: line.unscored for index, line in enumerate(lines) if line.unscored},
-        decoys=tuple(line.decoy for line in lines if line.decoy),
         language=evidence.captions.language,
         is_subtitled=bool(evidence.captions.subtitle_language),
         targets=tuple(filter(settings.wants, sorted(offered))),
         rejected_translations=frozenset(
             (each.language, each.first) for each in evidence.translations if not settings.accepts(each.score)
         ),
-    )
+    ).with_lines(evidence, lines)
 
 
 def judge_lines(evidence: Evidence, recipe: Recipe) -> list[JudgedLine]:

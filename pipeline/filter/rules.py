@@ -42,12 +42,16 @@ def _is_written_in_other_language(line: Line) -> bool:
     return bool(is_sure) and is_long_enough_for_lid(line.text)
 
 
-def is_unrelated(alignment: LineAlignment, audio_lid: LanguagePosterior | None) -> bool:
-    """Return whether the aligner hears next to nothing of a text. Whisper would approve if it is a translation."""
-    if alignment.is_universal:
-        return not alignment.is_mostly_right
-    may_be_misheard = alignment.letters < thresholds.MIN_TELLING_LETTERS and _sounds_like_its_language(audio_lid)
-    return alignment.char_error > thresholds.MAX_CHAR_ERROR and not may_be_misheard
+def is_unrelated(alignment: LineAlignment, scores: LineScores | None, audio_lid: LanguagePosterior | None) -> bool:
+    """Return whether the aligner hears next to nothing of a text, and nothing suggests that it has only misheard.
+
+    Whisper approves of a translation too, so its scores count only where the line sounds like its own language.
+    """
+    if _sounds_like_its_language(audio_lid):
+        is_short = not alignment.is_universal and alignment.letters < thresholds.MIN_TELLING_LETTERS
+        if is_short or (scores and not scores.is_weak):
+            return False
+    return not alignment.is_mostly_right if alignment.is_universal else alignment.char_error > thresholds.MAX_CHAR_ERROR
 
 
 @dataclass(frozen=True)
@@ -137,7 +141,7 @@ class TrackRules:
         if rule := self._hallucination_rule(line, alignment):
             return Verdict(Reason.MISMATCH, rule)
         is_spelt_by_aligner = alignment.is_universal or line.language == self.track.language
-        if is_spelt_by_aligner and is_unrelated(alignment, line.audio_lid):
+        if is_spelt_by_aligner and is_unrelated(alignment, line.whisper_scores, line.audio_lid):
             return Verdict(self.mismatch_reason, Rule.UNRELATED_TEXT)
         return _WRONG_LANGUAGE if self._is_in_other_language(line, alignment) else Verdict()
 

@@ -30,6 +30,29 @@ def _calibrated(selection: Selection, calibrations: dict[Any, Any], settings: Fi
     return target.drop_low_scores(calibration.with_scores(selection, calibrations), settings)
 
 
+class _DecideByKey(beam.PTransform):
+    """Add up counts by key over all the selections, decide something for each key, and apply that to each selection.
+
+    Args:
+        count: yields a selection's keys, each with its table of counts.
+        decide: returns a key with its decision, given the key and the sum of its tables.
+        apply: returns a new selection, given the old one and the decisions by key.
+    """
+
+    def __init__(
+        self,
+        count: Callable[[Selection], Iterable[tuple[Any, dict[Any, int]]]],
+        decide: Callable[[Any, Any], tuple[Any, Any]],
+        apply: Callable[[Selection, Any], Selection],
+    ) -> None:
+        self._count, self._decide, self._apply = count, decide, apply
+
+    def expand(self, selections: beam.PCollection) -> beam.PCollection:
+        totals = selections | "Count" >> beam.FlatMap(self._count) | "Add up" >> beam.CombinePerKey(sum_counts)
+        decisions = AsDict(totals | "Decide" >> beam.MapTuple(self._decide))
+        return wait_on(selections, "Await the decisions", decisions) | "Apply" >> beam.Map(self._apply, decisions)
+
+
 class ScoreLines(beam.PTransform):
     """Calibrate the scores of each `Selection`'s new lines, and drop lines until the label error meets the target."""
 
@@ -37,21 +60,13 @@ class ScoreLines(beam.PTransform):
         self._settings = settings
 
     def expand(self, selections: beam.PCollection) -> beam.PCollection:
-        calibrations = AsDict(
-            selections
-            | "Count decoys" >> beam.FlatMap(calibration.histograms)
-            | "Add up decoys" >> beam.CombinePerKey(sum_counts)
-            | beam.MapTuple(calibration.fit_calibration)
+        calibrate = _DecideByKey(
+            calibration.histograms, calibration.fit_calibration, partial(_calibrated, settings=self._settings)
         )
-        waiting = wait_on(selections, "Await the calibrations", calibrations)
-        scored = waiting | beam.Map(_calibrated, calibrations, self._settings)
-        highest_bins = AsDict(
-            scored
-            | "Count errors" >> beam.FlatMap(target.histograms)
-            | "Add up errors" >> beam.CombinePerKey(sum_counts)
-            | beam.MapTuple(partial(target.highest_bin, settings=self._settings))
+        meet_target = _DecideByKey(
+            target.histograms, partial(target.highest_bin, settings=self._settings), target.drop_over_target
         )
-        return wait_on(scored, "Await the target", highest_bins) | beam.Map(target.drop_over_target, highest_bins)
+        return selections | "Calibrate" >> calibrate | "Meet the target" >> meet_target
 
 
 class FilterLines(beam.PTransform):
@@ -77,13 +92,11 @@ class FilterLines(beam.PTransform):
 
     def _by_quantile(self, selections: beam.PCollection) -> beam.PCollection:
         fraction = self._recipe.filter.score_quantile
-        lowest_bins = AsDict(
-            selections
-            | beam.Map(lambda selection: (selection.language, quantile.score_histogram(selection)))
-            | beam.CombinePerKey(sum_counts)
-            | beam.MapTuple(lambda language, scores: (language, quantile.quantile_bin(scores, fraction)))
+        return selections | "Quantile" >> _DecideByKey(
+            lambda selection: [(selection.language, quantile.score_histogram(selection))],
+            lambda language, scores: (language, quantile.quantile_bin(scores, fraction)),
+            _drop_low_scores,
         )
-        return wait_on(selections, "Await the quantiles", lowest_bins) | beam.Map(_drop_low_scores, lowest_bins)
 
     def expand(self, measured: beam.PCollection) -> beam.PCollection:
         selections = measured | "Judge" >> parallel_map(

@@ -14,7 +14,7 @@ from owsmith.pipeline.align.folds import held_out_emissions
 from owsmith.pipeline.ingest.concatenated_audio import ConcatenatedAudio
 from owsmith.pipeline.measure.cut_lines import cut_around_disputed_words, cut_at_pauses, cut_partly_wrong
 from owsmith.pipeline.measure.decoys import decoy_texts
-from owsmith.pipeline.measure.line_scores import DecoyText, LineScorer
+from owsmith.pipeline.measure.line_scores import LineScorer
 from owsmith.pipeline.measure.models import Models
 from owsmith.pipeline.text.split_lines import CaptionLine
 from owsmith.schemas.evidence import LineAlignment
@@ -53,7 +53,7 @@ class TrackMeasurer:
         self._language, self._decoded, self._vad, self._is_machine_made = language, decoded, vad, is_machine_made
         model, emissions = _model_and_emissions(captions, language, decoded.audio, vad, models)
         self._aligner = Aligner(emissions, vad, model)
-        self._scorer = LineScorer(decoded.audio, models, is_machine_made)
+        self._scorer = LineScorer(decoded.audio, models, self.force, is_machine_made)
 
     def align(self, captions: list[CaptionLine]) -> TrackAlignment:
         """Return the lines' alignment, without scores."""
@@ -77,11 +77,7 @@ class TrackMeasurer:
             replace(line, alignment=line.alignment and self._looked_up(line.text, line.alignment))
             for line in self._decoded.trim_to_parts(unscored.lines)
         ]
-        decoys = {}
-        for index, text in decoy_texts(lines, self._is_machine_made):
-            place = lines[index].alignment
-            if place and (alignment := self.force(text, place)):
-                decoys[lines[index]] = DecoyText(text, alignment)
+        decoys = {lines[index]: text for index, text in decoy_texts(lines, self._is_machine_made)}
         return unscored._replace(lines=self._scorer.score_lines(lines, decoys))
 
     def measure(self, captions: list[CaptionLine]) -> tuple[list[CaptionLine], TrackAlignment]:

@@ -75,7 +75,8 @@ class EvidenceCache:
     @classmethod
     def in_folder(cls, folder: storage.StrPath, settings: MeasureSettings) -> EvidenceCache:
         """Return the cache in a folder, for the current versions of the models that the settings name."""
-        return cls(storage.absolute(folder), settings, tuple(map(hub.version, settings.models)))
+        names = filter(None, (*settings.models, settings.sentence_encoder))
+        return cls(storage.absolute(folder), settings, tuple(map(hub.version, names)))
 
     def with_digest(self, recording: Recording) -> Recording:
         """Return the recording with the digest of its audio, unless listing found that it has no usable audio."""

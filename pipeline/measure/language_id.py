@@ -80,13 +80,18 @@ def track_text_language(tag: str, text_lid: dict[str, float]) -> str:
     return tag
 
 
+def is_unknown_to_whisper(language: str, audio_lid: dict[str, float]) -> bool:
+    """Return whether audio language ID lacks a language, and so hears it as a neighbour."""
+    return confusable_languages(language).isdisjoint(audio_lid)
+
+
 def _may_overrule(language: str, other: str, text_lid: dict[str, float], audio_lid: dict[str, float]) -> bool:
     """Return whether language ID can tell `other` from `language` here.
 
     If Whisper lacks `language`, it can only where neither model has any doubt: German that is tagged as Esperanto, say.
     If both lack it, any neighbour would leave them as sure. That leaves English, which uploaders tag at random.
     """
-    if not confusable_languages(language).isdisjoint(audio_lid):
+    if not is_unknown_to_whisper(language, audio_lid):
         return True
     if other != "eng" and language not in {*text_lid_languages(), UNDETERMINED}:
         return False
@@ -125,7 +130,7 @@ def _untagged_track_language(text_lid: dict[str, float], audio_lid: dict[str, fl
 
 def stated_or_heard_language(stated: str, audio_lid: dict[str, float]) -> str:
     """Return the language of speech that has no transcript: the one heard, unless Whisper lacks the stated one."""
-    is_unheard = stated != UNDETERMINED and confusable_languages(stated).isdisjoint(audio_lid)
+    is_unheard = stated != UNDETERMINED and is_unknown_to_whisper(stated, audio_lid)
     return stated if is_unheard else most_probable_language(audio_lid)
 
 

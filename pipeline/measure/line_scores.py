@@ -29,10 +29,7 @@ from owsmith.schemas.units import WINDOW_SECONDS
 _PRIOR_WEIGHT = 0.4  # the fraction of a token's surprisal given silence that is excused
 _USUAL_SURPRISAL_NATS = 2.0
 
-# Past these scores, the small model's right and wrong lines overlap.
-_DOUBTFUL_BELOW_GAIN = 1.5
-_DOUBTFUL_ABOVE_DISPUTE = 1.7
-_DOUBTFUL_ABOVE_MARGIN = 6.0
+_DOUBTFUL_ABOVE_MARGIN = 6.0  # past this, the small model's right and wrong lines overlap
 
 _PROGRESS_RANGE = (0.85, 1.0)  # the part of a recording's progress that scoring stands for
 
@@ -114,21 +111,13 @@ def score_text(
 
 def _is_doubtful(scores: LineScores, alignment: LineAlignment) -> bool:
     """Return whether the small model's scores call for the larger model."""
-    is_weak = scores.gain < _DOUBTFUL_BELOW_GAIN or scores.dispute > _DOUBTFUL_ABOVE_DISPUTE
-    return (is_weak and not alignment.is_near_exact) or scores.competing_margin > _DOUBTFUL_ABOVE_MARGIN
+    return (scores.is_weak and not alignment.is_near_exact) or scores.competing_margin > _DOUBTFUL_ABOVE_MARGIN
 
 
 def _with_text_lid(line: Line) -> Line:
     """Return the line with its text language ID, which is all that a line gets if Whisper does not score it."""
     text_lid = text_language_probabilities(line.text) if line.text else {}
     return replace(line, text_lid=language_posterior(text_lid, line.language) if text_lid else None)
-
-
-class DecoyText(NamedTuple):
-    """A corrupted text, aligned in the place of the line that it was made from."""
-
-    text: str
-    alignment: LineAlignment
 
 
 class LineScorer:
@@ -139,13 +128,21 @@ class LineScorer:
     Whisper approves of a recogniser's errors.
     """
 
-    def __init__(self, audio: Audio, models: Models, is_machine_made: bool = False) -> None:
+    def __init__(
+        self,
+        audio: Audio,
+        models: Models,
+        force: Callable[[str, LineAlignment], LineAlignment | None],
+        is_machine_made: bool,
+    ) -> None:
+        """Prepare to score lines in `audio`. `force` aligns a decoy's text in the place of a line."""
+        self._force = force
         self._audio = audio
         self._models = models
         self._is_machine_made = is_machine_made
         self._cache: dict[Line, Line] = {}
 
-    def score_lines(self, lines: list[Line], decoys: Mapping[Line, DecoyText]) -> list[Line]:
+    def score_lines(self, lines: list[Line], decoys: Mapping[Line, str]) -> list[Line]:
         """Return the lines with their scores, and with those of the decoy of each line that has one.
 
         A line that equals its CTC hypothesis skips Whisper, unless so few do that they may have matched by chance.
@@ -175,15 +172,16 @@ class LineScorer:
         margin = min(second_scores.competing_margin, scores.competing_margin)
         return replace(second_scores, competing_margin=margin), larger
 
-    def _score_line(self, line: Line, is_skipped: bool, decoy: DecoyText | None) -> Line:
+    def _score_line(self, line: Line, is_skipped: bool, decoy_text: str | None) -> Line:
         alignment = line.alignment
         if not alignment or alignment.span.end - alignment.span.start > WINDOW_SECONDS:
             return _with_text_lid(line)
         span = alignment.span
         encode = cache(lambda whisper: whisper.encode(self._audio.clip(span)))
-        if decoy:
-            scores, _ = self._whisper_scores(encode, decoy.text, line.language, decoy.alignment)
-            line = replace(line, decoy=Decoy(replace(decoy.alignment, words=(), hypothesis=""), scores))
+        # A decoy is not worth running Whisper for where its line was not.
+        if decoy_text and (self._is_machine_made or not is_skipped) and (decoy := self._force(decoy_text, alignment)):
+            scores, _ = self._whisper_scores(encode, decoy_text, line.language, decoy)
+            line = replace(line, decoy=Decoy(replace(decoy, words=(), hypothesis=""), scores))
         if is_skipped:
             return _with_text_lid(line)
         text_lid, audio_lid = text_language_probabilities(line.text), encode(self._models.whisper()).languages

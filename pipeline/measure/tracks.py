@@ -2,7 +2,7 @@
 
 import posixpath
 from collections.abc import Iterator
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 
 from owsmith.language.codes import UNDETERMINED, confusable_languages, language_probability
 from owsmith.language.words import split_words
@@ -43,7 +43,7 @@ class CaptionTrack:
     @property
     def machine_made(self) -> bool:
         """Return whether the track is marked as a recogniser's, or looks like one's."""
-        return self.automatic or any(astuple(self.signs))
+        return self.automatic or bool(self.signs)
 
     @property
     def char_count(self) -> int:

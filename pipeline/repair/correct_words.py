@@ -9,14 +9,10 @@ from owsmith.pipeline.measure.align_track import TrackMeasurer
 from owsmith.pipeline.text.edit_words import replace_words, word_differences
 from owsmith.pipeline.text.spoken_form import spoken_form
 from owsmith.pipeline.text.written_words import WrittenWord
-from owsmith.schemas.evidence import Line, LineAlignment, Track
+from owsmith.schemas.evidence import Line, Track
 
 _MAX_CORRECTED_WORDS = 2
 _MIN_GAIN_NATS = 4.0  # by which a correction must lower the cost of the line's forced path
-
-
-def _total_cost(alignment: LineAlignment) -> float:
-    return alignment.path_cost.per_letter * alignment.letters if alignment.path_cost else 0.0
 
 
 def _in_style(words: str, starts_sentence: bool, line: Line, track: Track) -> str:
@@ -53,7 +49,7 @@ def correct_words(line: Line, track: Track, teacher_words: Sequence[WrittenWord]
         candidate = replace_words(text, words, old, chosen)
         candidate = candidate.upper() if text.isupper() else candidate
         alignment = measurer.force(candidate, line.alignment)
-        if alignment and _total_cost(alignment) <= _total_cost(best) - _MIN_GAIN_NATS:
+        if alignment and alignment.total_cost <= best.total_cost - _MIN_GAIN_NATS:
             text, best = candidate, alignment
             corrected = replace(line, text=text, alignment=alignment, corrected=True, decoy=None)
     return corrected

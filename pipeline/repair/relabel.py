@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from owsmith.models import hub
-from owsmith.pipeline.filter.judge import JudgedLine, judge_lines, selection_of
+from owsmith.pipeline.filter.judge import judge_lines, selection_of
 from owsmith.pipeline.ingest.archives import UnpackedFiles
 from owsmith.pipeline.measure.cache import EvidenceCache
 from owsmith.pipeline.repair.regions import RegionJob, TrackRepair
@@ -34,8 +34,7 @@ class PseudoLabelRepair(TrackRepair):
         if evidence.not_pseudo_labelled:
             return replace(old, not_pseudo_labelled=evidence.not_pseudo_labelled)
         lines = judge_lines(evidence, self.recipe)
-        for index, reason in enumerate(old.reasons):
+        for index, decided in enumerate(old.lines):
             if not evidence.lines[index].corrected:  # what was decided of the captions stands
-                rule = old.rules.get(index)
-                lines[index] = JudgedLine(reason, rule, old.scores[index], old.errors[index], old.groups[index])
+                lines[index] = decided
         return selection_of(job.measured(evidence), evidence, lines, self.recipe)

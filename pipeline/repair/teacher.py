@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from owsmith.io.audio import Audio
-from owsmith.language.codes import UNDETERMINED, confusable_languages, language_probability
+from owsmith.language.codes import UNDETERMINED, confusable_languages, language_probability, most_probable_language
 from owsmith.models.decoding.recogniser import Recogniser
 from owsmith.models.scoring.text_lid import text_language_probabilities
-from owsmith.pipeline.measure.language_id import track_language
+from owsmith.pipeline.measure.language_id import is_unknown_to_whisper, track_language
 from owsmith.pipeline.measure.models import load_once
 from owsmith.schemas.errors import UserError
 from owsmith.schemas.recipe import Recipe
@@ -20,6 +20,8 @@ from owsmith.schemas.units import SAMPLE_RATE, WINDOW_SECONDS, Seconds
 
 _CONTEXT_SECONDS: Seconds = 2.0
 _MIN_STATED_LANGUAGE_PROBABILITY = 0.1  # by audio language ID; below it, the teacher identifies the language
+# Whisper leaves out fillers unless its prompt has some, and the aligner would hear them as missing words.
+_PROMPT_WITH_FILLERS = "Um, well, I was, uh, getting to that."
 _decoding_lock = threading.Lock()  # a cluster's worker may run several recordings at once, on one model
 
 
@@ -69,15 +71,19 @@ def transcribe_excerpts(
         Declined: if the language is unknown, unwanted or beyond the teacher, or the teacher writes nothing.
     """
     recogniser = load_once(Recogniser, recipe.relabel.model, recipe.measure.device, recipe.measure.precision)
-    # Whisper hears a language that it lacks as a neighbour, so there the stated one stands.
     is_as_stated = stated_language != UNDETERMINED and (
-        confusable_languages(stated_language).isdisjoint(audio_lid)
+        is_unknown_to_whisper(stated_language, audio_lid)
         or language_probability(audio_lid, stated_language) >= _MIN_STATED_LANGUAGE_PROBABILITY
     )
     if is_as_stated:
         _check_language(stated_language, recogniser, recipe)
-    # Sampling would make the rows differ from run to run, and a window that went wrong fails the check anyway.
-    decoding = Decoding(language=stated_language if is_as_stated else None, temperatures=(0.0,))
+    is_english = (stated_language if is_as_stated else most_probable_language(audio_lid)) == "eng"
+    decoding = Decoding(
+        language=stated_language if is_as_stated else None,
+        prompt=_PROMPT_WITH_FILLERS if is_english else "",
+        temperatures=(0.0,),  # sampling would make the rows differ from run to run
+        digits=is_english,  # elsewhere numbers are inflected or have no known reading, and the aligner needs words
+    )
     sounds = [_Excerpt(audio, round(start * SAMPLE_RATE), int((end - start) * SAMPLE_RATE)) for start, end in excerpts]
     with _decoding_lock:
         transcripts = list(recogniser.transcribe(sounds, decoding))

@@ -9,7 +9,7 @@ from owsmith.pipeline.repair.regions import RegionJob, TrackRepair
 from owsmith.schemas.evidence import Evidence, Line, TrackKind
 from owsmith.schemas.reasons import Reason
 from owsmith.schemas.recipe import Recipe
-from owsmith.schemas.selection import Selection
+from owsmith.schemas.selection import JudgedLine, Selection
 
 
 class UnlabelledRepair(TrackRepair):
@@ -33,18 +33,8 @@ class UnlabelledRepair(TrackRepair):
         old = job.selection
         if not evidence.lines:
             return old
-        lines = evidence.lines[len(old.reasons) :]
-        spans = [line.alignment.span for line in lines if line.alignment]
-        return replace(
-            old,
-            measured=job.measured(evidence),
-            reasons=old.reasons + tuple(map(self._reason, lines)),
-            scores=old.scores + (0.0,) * len(lines),
-            lengths=old.lengths + tuple(span.end - span.start for span in spans),
-            errors=old.errors + (None,) * len(lines),
-            groups=old.groups + (None,) * len(lines),
-            kinds=old.kinds + (TrackKind.UNLABELLED,) * len(lines),
-        )
+        added = [JudgedLine(self._reason(line)) for line in evidence.lines[len(old.reasons) :]]
+        return replace(old, measured=job.measured(evidence)).with_lines(evidence, [*old.lines, *added])
 
     def _restore_carried(self, selection: Selection) -> Selection:
         """Give a carried recording back the unlabelled lines that had windows, which `FilterLines` has dropped."""

@@ -29,7 +29,7 @@ from owsmith.models.scoring.head_training import Example, HeadSchedule, train_he
 from owsmith.models.scoring.universal_aligner import FrozenEncoder
 from owsmith.models.vad.silero import SileroVad
 from owsmith.models.vad.speech_regions import PAUSE_THRESHOLD, VadResult
-from owsmith.pipeline.align.spoken_line import training_letters
+from owsmith.pipeline.align.spoken_line import has_digits, training_letters
 from owsmith.pipeline.measure.models import configure_torch
 from owsmith.schemas.recording import Span
 from owsmith.schemas.units import SAMPLE_RATE
@@ -51,8 +51,7 @@ _DROPOUT = 0.1
 def _is_usable(row: dict[str, Any]) -> bool:
     """Return whether a clip can be trained on."""
     is_allowed = "set" not in row or row["set"] in _SPEECH_SETS
-    has_digits = any(char.isdigit() for char in row["text"])  # how they were read is not known
-    return is_allowed and row["duration"] <= _MAX_CLIP_SECONDS and not has_digits
+    return is_allowed and row["duration"] <= _MAX_CLIP_SECONDS and not has_digits(row["text"])
 
 
 def _speech_range(clip: Clip, vad: SileroVad) -> tuple[int, int]:

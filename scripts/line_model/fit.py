@@ -63,7 +63,7 @@ def _track_examples(track: Track, video: dict) -> Iterator[tuple[str, Example]]:
             cases.append(
                 (line.alignment, line.whisper_scores, share > 0, min(share, _MAX_ERROR_SHARE) * line.alignment.letters)
             )
-        if line.decoy and not track.automatic and not is_unrelated(line.decoy.alignment, line.audio_lid):
+        if line.decoy and not track.automatic and not is_unrelated(*line.decoy, line.audio_lid):
             cases.append((*line.decoy, True, None))
         for alignment, scores, *truth in cases:
             name, features = line_features(alignment, rules.informative(scores), norms, label_group(line, track))
