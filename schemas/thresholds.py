@@ -23,10 +23,10 @@ class AutoTarget(NamedTuple):
 
 
 AUTO_TARGET_IF_TYPED = AutoTarget(0.5, 0.005, 0.05)
-AUTO_TARGET_IF_MACHINE_MADE = AutoTarget(0.25, 0.015, 0.15)
+AUTO_TARGET_IF_MACHINE_MADE = AutoTarget(0.15, 0.015, 0.2)
 MISMATCH_BELOW_SCORE = 0.5  # a dropped line with a higher score is more likely right than wrong, and is a `low_score`
 # Of a recogniser's wrong lines, the share that are taken to have a whole wrong word, as a typed line would.
-WHOLE_WORD_ERROR_SHARE = 0.3
+WHOLE_WORD_ERROR_SHARE = 0.6
 # Added to each line's expected error, for cuts through a word and for the errors that no model hears.
 UNHEARD_ERROR = 0.0005
 
