@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 # Text that is unrelated to its audio is dropped whatever the target for label error.
 MAX_COST_PER_LETTER = 3.0  # in nats along the universal aligner's forced path
-MAX_CHAR_ERROR = 0.7  # against a named aligner's hypothesis
+MAX_CHAR_ERROR = 0.7  # against the aligner's hypothesis
 MOSTLY_RIGHT_CHAR_ERROR = 0.45  # within this, a line counts as matching its audio under a named aligner
 MIN_TELLING_LETTERS = 12  # a shorter line may be misheard whole, so its character error does not count
 WEAK_BELOW_GAIN, WEAK_ABOVE_DISPUTE = 1.5, 1.7  # within these, Whisper vouches for a line that the aligner misheard

@@ -45,13 +45,14 @@ def _is_written_in_other_language(line: Line) -> bool:
 def is_unrelated(alignment: LineAlignment, scores: LineScores | None, audio_lid: LanguagePosterior | None) -> bool:
     """Return whether the aligner hears next to nothing of a text, and nothing suggests that it has only misheard.
 
-    Whisper approves of a translation too, so its scores count only where the line sounds like its own language.
+    Whisper approves of a translation too, so its scores count only where the aligner has some of the letters right.
     """
-    if _sounds_like_its_language(audio_lid):
-        is_short = not alignment.is_universal and alignment.letters < thresholds.MIN_TELLING_LETTERS
-        if is_short or (scores and not scores.is_weak):
-            return False
-    return not alignment.is_mostly_right if alignment.is_universal else alignment.char_error > thresholds.MAX_CHAR_ERROR
+    is_far_off = alignment.char_error > thresholds.MAX_CHAR_ERROR
+    if alignment.is_universal:
+        is_unheard, may_be_misheard = not alignment.is_mostly_right, bool(scores and not (scores.is_weak or is_far_off))
+    else:
+        is_unheard, may_be_misheard = is_far_off, alignment.letters < thresholds.MIN_TELLING_LETTERS
+    return is_unheard and not (may_be_misheard and _sounds_like_its_language(audio_lid))
 
 
 @dataclass(frozen=True)

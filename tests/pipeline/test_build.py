@@ -112,7 +112,7 @@ def test_nothing_branches_on_what_was_found_stored(tmp_path, recipe):
     # The listed recordings go both to the adaptation's sample and on to be measured, before anything is looked up.
     # The counts for calibration and for the target read selections after a checkpoint, which are the same either way.
     for step in steps:
-        if step.unique_name.endswith(("By language", "Count decoys", "Count errors")):
+        if step.unique_name.endswith(("By language", "Calibrate/Count", "Meet the target/Count")):
             assert readers.pop(*step.inputs.values()) == 2
     assert set(readers.values()) == {1}
 

@@ -44,6 +44,12 @@ def test_greedy_tokens_are_those_of_transformers(recipe):
         ]
 
 
+def test_numbers_can_be_written_as_words(tiny):
+    (with_digits,), (in_words,) = (tiny.transcribe([speech("bread")[0]], Decoding(digits=it)) for it in (True, False))
+    assert "45 minutes" in with_digits.text
+    assert "forty five minutes" in " ".join(split_words(in_words.text))
+
+
 @pytest.mark.parametrize("options", [{}, {"sequential": True}, {"carry_text": True, "beam": 2}])
 def test_a_long_recording_keeps_its_words_and_their_times(tiny, options):
     (bread, first), (stars, second), (beans, third) = speech("bread"), speech("stars"), speech("beans")

@@ -62,10 +62,22 @@ def test_an_english_translation_does_not_pass_for_a_transcript_whatever_whisper_
     assert selected(tmp_path, "a", lines).reasons[-1] == reason
 
 
-def test_unrelated_text_is_dropped_at_any_target(tmp_path, recipe):
-    lines = spoken(TEXT, **UNIVERSAL) + spoken(["far off"], start=60, **UNIVERSAL | {"path_cost": PathCost(5, 20)})
+@pytest.mark.parametrize(
+    ("char_error", "dispute", "heard", "is_unrelated"),
+    [
+        (0.9, 0.0, LanguagePosterior("eng", 1.0, 1.0), True),
+        (0.5, 3.0, LanguagePosterior("eng", 1.0, 1.0), True),
+        (0.5, 0.0, LanguagePosterior("deu", 0.6, 0.3), True),
+        (0.5, 0.0, LanguagePosterior("eng", 1.0, 1.0), False),
+    ],
+)
+def test_unrelated_text_is_dropped_at_any_target_unless_all_else_says_that_it_was_misheard(
+    tmp_path, recipe, char_error, dispute, heard, is_unrelated
+):
+    (line,) = spoken(["far off"], start=60, **UNIVERSAL | {"path_cost": PathCost(5, 20), "char_error": char_error})
+    lines = [*spoken(TEXT, **UNIVERSAL), replace(line, whisper_scores=LineScores(4, dispute), audio_lid=heard)]
     selection = judged(measured(tmp_path, "a", lines), recipe.changed(filter={"max_label_error": 0.09}))
-    assert selection.rules == {12: Rule.UNRELATED_TEXT}
+    assert selection.rules == ({12: Rule.UNRELATED_TEXT} if is_unrelated else {})
 
 
 @pytest.mark.parametrize(

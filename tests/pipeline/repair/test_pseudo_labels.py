@@ -76,6 +76,12 @@ def test_speech_in_another_language_than_english_is_pseudo_labelled(shared_data,
     assert 0.005 < manifest.estimated_label_error < 0.08
 
 
+def test_the_fillers_of_unscripted_english_are_in_its_pseudo_labels(shared_data, tmp_path):
+    owsmith.build(shared_data / "spontaneous", tmp_path / "corpus", pseudo_label=TEACHER, workers=2)
+    written = [word for row in rows(tmp_path / "corpus/data") for word in split_words(row["text"] or "")]
+    assert 3 <= written.count("um") + written.count("uh") <= 16  # the speaker says 14
+
+
 @pytest.mark.model_free
 def test_regions_that_fit_one_window_are_decoded_together():
     regions = [Span(1, 3), Span(20, 22), Span(40, 100), Span(101, 102), Span(150, 151)]
