@@ -22,8 +22,13 @@ class AutoTarget(NamedTuple):
     spared_error: float  # a line whose own expected error is within this is not dropped to meet the target
 
 
-AUTO_TARGET_IF_TYPED = AutoTarget(0.5, 0.005, 0.05)
-AUTO_TARGET_IF_MACHINE_MADE = AutoTarget(0.15, 0.015, 0.2)
+_AUTO_IF_TYPED = AutoTarget(0.5, 0.005, 0.05)
+AUTO_TARGETS = {  # by `LabelKind`
+    "typed": _AUTO_IF_TYPED,
+    "unmarked": _AUTO_IF_TYPED,
+    "automatic": AutoTarget(0.25, 0.015, 0.2),
+    "pseudo_label": AutoTarget(0.15, 0.015, 0.2),  # it may replace a dropped caption, but nothing replaces it
+}
 MISMATCH_BELOW_SCORE = 0.5  # a dropped line with a higher score is more likely right than wrong, and is a `low_score`
 # Of a recogniser's wrong lines, the share that are taken to have a whole wrong word, as a typed line would.
 WHOLE_WORD_ERROR_SHARE = 0.6

@@ -11,12 +11,7 @@ from collections.abc import Iterator, Mapping
 from owsmith.schemas.reasons import Reason, Rule
 from owsmith.schemas.recipe import FilterSettings
 from owsmith.schemas.selection import LabelGroup, Selection
-from owsmith.schemas.thresholds import (
-    AUTO_TARGET_IF_MACHINE_MADE,
-    AUTO_TARGET_IF_TYPED,
-    MISMATCH_BELOW_SCORE,
-    AutoTarget,
-)
+from owsmith.schemas.thresholds import AUTO_TARGETS, MISMATCH_BELOW_SCORE
 
 _LEAST_ERROR = 1e-6
 
@@ -26,10 +21,6 @@ Histogram = dict[tuple[int, str], int]  # by bin of expected error, the microsec
 def _bin(error: float) -> int:
     """Return the bin of an expected error. Bins are 2% wide."""
     return math.ceil(50 * math.log(max(error, _LEAST_ERROR)))
-
-
-def _auto_target(group: LabelGroup) -> AutoTarget:
-    return AUTO_TARGET_IF_MACHINE_MADE if group.kind.is_machine_made else AUTO_TARGET_IF_TYPED
 
 
 def _estimated_lines(selection: Selection) -> Iterator[tuple[int, LabelGroup, float]]:
@@ -53,7 +44,9 @@ def drop_low_scores(selection: Selection, settings: FilterSettings) -> Selection
     """Drop the lines that score under `filter.min_score` and, by default, those that are likely to be wrong."""
     if settings.max_label_error == "auto":
         lines = _estimated_lines(selection)
-        likely_wrong = [index for index, group, _ in lines if selection.scores[index] < _auto_target(group).min_score]
+        likely_wrong = [
+            index for index, group, _ in lines if selection.scores[index] < AUTO_TARGETS[group.kind].min_score
+        ]
         selection = _dropping(selection, likely_wrong, Rule.LIKELY_WRONG)
     low = [index for index in selection.kept if selection.scores[index] < settings.min_score]
     return selection.dropping(dict.fromkeys(low, Reason.LOW_SCORE), Rule.MIN_SCORE)
@@ -73,7 +66,8 @@ def highest_bin(group: LabelGroup, histogram: Histogram, settings: FilterSetting
     """Return the highest bin of expected error that a group can keep."""
     target, highest = settings.max_label_error, _bin(0) - 1
     if target == "auto":
-        target, highest = _auto_target(group).max_label_error, _bin(_auto_target(group).spared_error)
+        auto = AUTO_TARGETS[group.kind]
+        target, highest = auto.max_label_error, _bin(auto.spared_error)
     total = wrong = 0
     for number in sorted({number for number, _ in histogram}):
         total, wrong = total + histogram[number, "all"], wrong + histogram[number, "wrong"]
