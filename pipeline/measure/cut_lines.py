@@ -136,8 +136,12 @@ def cut_partly_wrong(captions: list[CaptionLine], lines: list[Line]) -> Iterator
 
 
 def cut_around_disputed_words(captions: list[CaptionLine], lines: list[Line], vad: VadResult) -> Iterator[CaptionLine]:
-    """Yield a machine-made track's lines, with each that the aligner disputes split at all its pauses."""
+    """Yield a machine-made track's lines, with each that the aligner disputes split at all its pauses.
+
+    A long line is also split into its sentences, so that one wrong word does not cost them all.
+    """
     for caption, line in zip(captions, lines, strict=True):
         cost = line.alignment and line.alignment.path_cost
         is_disputed = cost and cost.worst > _SPLIT_MACHINE_MADE_ABOVE_PATH_COST
-        yield from _split_at(_pauses(line, vad) if is_disputed else [], caption, line)
+        for piece in _split_at(_pauses(line, vad) if is_disputed else [], caption, line):
+            yield from split_sentences(piece, _MIN_SENTENCE_CHARS) if len(piece.text) > _SPLIT_ABOVE_CHARS else [piece]
