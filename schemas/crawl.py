@@ -4,15 +4,17 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from owsmith.language.codes import UNDETERMINED, to_iso639_3
 from owsmith.schemas.errors import UserError
 from owsmith.schemas.units import Seconds
 
-CRAWL_VERSION = 1  # of the state database, which stores the values of `Outcome` and `SkipReason`
+CRAWL_VERSION = 2  # of the state database, which stores the values of `Outcome` and `SkipReason`
 CRAWL_STATE_DIR = ".owsmith-crawl"  # hidden, so that a build skips the partial downloads in it
 OTHER_LANGUAGES = "other"  # the key of `language_hours` for each language that is not named
+
+WantedCaptions = Literal["uploaded", "automatic", "any"]
 
 
 class Outcome(StrEnum):
@@ -24,6 +26,14 @@ class Outcome(StrEnum):
     REFUSED = "refused"  # for a permanent reason
     RETRY = "retry"  # after a transient failure
     OVER_BUDGET = "over_budget"
+
+
+class Source(StrEnum):
+    """The kind of listing that gave a video."""
+
+    SEED = "seed"  # the user named it, or its playlist or channel
+    SEARCH = "search"
+    FOLLOWED = "followed"  # the channel of a fetched video, or one of that channel's playlists
 
 
 class SkipReason(StrEnum):
@@ -41,6 +51,7 @@ class SkipReason(StrEnum):
     TOO_LONG = "too_long"
     FILTERED = "filtered"
     TAKEN_DOWN = "taken_down"
+    CHANNEL_GIVEN_UP = "channel_given_up"
 
     # Transient.
     RATE_LIMITED = "rate_limited"
@@ -67,12 +78,14 @@ class CrawlSettings:
             other seed.
         search_results: The most videos to take from one search.
         requests_per_minute: The rate limit, for all workers together.
-        pause_minutes: The first pause after YouTube rate-budgets the crawl. Consecutive pauses double.
+        pause_minutes: The first pause after YouTube rate-limits the crawl. Consecutive pauses double.
         workers: The number of videos or listings that are processed at a time.
         yt_dlp_options: Command-line options for yt-dlp, such as a proxy or cookies.
+        captions: What a search looks for. "uploaded" finds videos with uploaded captions, "automatic" also those with
+            only automatic ones, and "any" also those with none. Only "any" fetches a video without captions.
 
     Raises:
-        UserError: A number is out of range, or a language code is unknown.
+        UserError: A number is out of range, or a language code or a kind of captions is unknown.
     """
 
     hours: float = math.inf
@@ -84,6 +97,7 @@ class CrawlSettings:
     pause_minutes: float = 15.0
     workers: int = 2
     yt_dlp_options: tuple[str, ...] = field(default=(), repr=False)  # they may hold a password
+    captions: WantedCaptions = "uploaded"
 
     def __post_init__(self) -> None:
         for name in ("hours", "channel_hours", "search_results", "requests_per_minute", "pause_minutes", "workers"):
@@ -91,6 +105,8 @@ class CrawlSettings:
                 raise UserError(f"--{name.replace('_', '-')} cannot be {getattr(self, name)}: give more than 0.")
         if self.depth is not None and self.depth < 0:
             raise UserError(f"--depth cannot be {self.depth}: give 0 or more.")
+        if self.captions not in get_args(WantedCaptions):
+            raise UserError(f"--captions cannot be {self.captions}: give uploaded, automatic or any.")
         budgets = {}
         for tag, hours in self.language_hours.items():
             language = tag if tag in (OTHER_LANGUAGES, UNDETERMINED) else to_iso639_3(tag)

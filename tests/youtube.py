@@ -61,6 +61,8 @@ class Video:
     unplayable: str = ""
     live: bool = False
     states_size: bool = True
+    uploaded_on: str = "2019-05-04"
+    needs_token: bool = False  # its captions are given only with a PO token
 
     @property
     def audio(self):
@@ -81,7 +83,7 @@ class TruncatedBody(io.BytesIO):
 class YouTube:
     """The fake site. `faults` maps `(kind of request, name)`, or "all", to what happens to the next such requests.
 
-    A fault is an HTTP status, "bot", "cut", "short", "down", or None for a normal response.
+    A fault is an HTTP status, "bot", "cut", "short", "empty", "down", or None for a normal response.
     """
 
     def __init__(self, videos, searches=None, playlists=None, faults=None):
@@ -108,7 +110,6 @@ class YouTube:
 
         build = yt_dlp.YoutubeDL.build_request_director
         patch(yt_dlp.YoutubeDL, "build_request_director", lambda self, *_: build(self, [FixtureRH]))
-        patch(yt_dlp.YoutubeDL, "_js_runtimes", {})  # with one installed, yt-dlp would ask through a second client too
         patch(socket.socket, "connect", forbidden)
         patch(socket, "getaddrinfo", forbidden)
         return self
@@ -176,8 +177,10 @@ class YouTube:
                 audio_format |= {"contentLength": str(len(video.audio))} if video.states_size else {}
                 track = {"id": f"{language}.4", "displayName": title, "audioIsDefault": not formats}
                 formats.append(audio_format | {"audioTrack": track} if language else audio_format)
+        experiment = "&exp=xpe" if video.needs_token else ""
         tracks = [
-            {"baseUrl": f"/api/timedtext?{signed}&lang={language}&kind={kind}", "languageCode": language, "kind": kind}
+            {"baseUrl": f"/api/timedtext?{signed}&lang={language}&kind={kind}{experiment}", "languageCode": language}
+            | {"kind": kind}
             | {"vssId": f"{kind[:1]}.{language}", "name": {"simpleText": language}, "isTranslatable": True}
             for kind, languages in (("", video.uploaded), ("asr", video.recognised))
             for language in languages
@@ -186,7 +189,8 @@ class YouTube:
         return {
             "playabilityStatus": {"status": "OK"},
             "videoDetails": details,
-            "streamingData": {"adaptiveFormats": formats},
+            "streamingData": {"adaptiveFormats": formats, "hlsManifestUrl": "https://manifest.googlevideo.com/a.m3u8"},
+            "microformat": {"playerMicroformatRenderer": {"uploadDate": video.uploaded_on}},
             "captions": {"playerCaptionsTracklistRenderer": {"captionTracks": tracks, "translationLanguages": targets}},
         }
 
@@ -217,7 +221,7 @@ class YouTube:
         if query["lang"] != "en":
             events = [event | {"segs": [{"utf8": f"Das ist ein ganzer Satz über {name}."}]} for event in events]
         content = json.dumps({"events": events})
-        return content[: len(content) // 2] if fault == "cut" else content
+        return {"cut": content[: len(content) // 2], "empty": ""}.get(fault, content)
 
     def _media(self, name, query, fault):
         return self.videos[video_id(name)].audio

@@ -7,7 +7,7 @@ import typer
 
 import owsmith
 from owsmith.cli.options import AllowPipes, License, Runner, Workers, flag, option, split_list
-from owsmith.schemas.crawl import OTHER_LANGUAGES, CrawlSettings
+from owsmith.schemas.crawl import OTHER_LANGUAGES, CrawlSettings, WantedCaptions
 from owsmith.schemas.errors import UserError
 
 
@@ -55,6 +55,10 @@ def crawl(
     search_results: Annotated[
         int, option("N", "The most videos to take from one search query.")
     ] = CrawlSettings.search_results,
+    captions: Annotated[
+        WantedCaptions,
+        option("KIND", "What to search for: videos with uploaded captions, with at least automatic ones, or any."),
+    ] = CrawlSettings.captions,
     requests_per_minute: Annotated[
         float, option("N", "The rate limit on requests to YouTube, shared by all workers.")
     ] = CrawlSettings.requests_per_minute,
@@ -64,7 +68,7 @@ def crawl(
     workers: Annotated[int, option("N", "The number of videos to process concurrently.")] = CrawlSettings.workers,
     dry_run: Annotated[bool, flag("--dry-run", "List the videos that would be downloaded, and write nothing.")] = False,
     refresh: Annotated[
-        bool, flag("--refresh", "Read finished searches, channels and playlists again, to find new videos.")
+        bool, flag("--refresh", "Read finished lists again for new videos, and check doubtful refusals again.")
     ] = False,
 ) -> None:
     """Download Creative Commons speech and captions from YouTube.
@@ -79,6 +83,7 @@ def crawl(
         channel_hours=channel_hours,
         depth=depth,
         search_results=search_results,
+        captions=captions,
         requests_per_minute=requests_per_minute,
         pause_minutes=pause_minutes,
         workers=workers,

@@ -40,10 +40,17 @@ class CrawlError(DownloadCancelled):
     """
 
     def __init__(self, reason: SkipReason, detail: str, retry_after: Seconds = 0.0) -> None:
-        super().__init__(detail)
+        super().__init__(reason)  # without the detail, which may not be redacted yet
         self.reason = reason
         self.detail = detail
         self.retry_after = retry_after
+
+
+class CaptionsRefused(CrawlError):
+    """A request for captions got HTTP 429. YouTube gives that for single tracks too, so it need not be a rate limit."""
+
+    def __init__(self, warnings: Sequence[str]) -> None:
+        super().__init__(SkipReason.RATE_LIMITED, "; ".join(["HTTP 429 for its captions", *warnings[-1:]]))
 
 
 def _reason_for(message: str) -> SkipReason:
@@ -137,7 +144,8 @@ class ClientPool:
                 return CrawlError(SkipReason.RATE_LIMITED, detail)  # an outage in mid-crawl only pauses it
             raise UserError(f"{detail}: check the connection and the options.") from None
         if isinstance(error, CrawlError):
-            return CrawlError(error.reason, self._redact(error.detail), error.retry_after)
+            error.detail = self._redact(error.detail)
+            return error
         # The full message starts with the video's id or the user's query, which could match one of the patterns.
         message = getattr(cause, "orig_msg", None) or str(error)
         return CrawlError(_reason_for(message), self._redact(message))
@@ -163,7 +171,7 @@ class ClientPool:
             finally:
                 if client.got_response:
                     self._ever_got_response = True
-            if failure.reason == SkipReason.RATE_LIMITED:
+            if failure.reason == SkipReason.RATE_LIMITED and not isinstance(failure, CaptionsRefused):
                 self._limiter.pause(failure.detail, failure.retry_after)
             elif failure.reason.outcome == Outcome.REFUSED or failure.reason == SkipReason.LIVE:
                 self._limiter.reset_backoff()

@@ -13,16 +13,17 @@ from typing import Any
 from owsmith.io import storage
 from owsmith.io.config import load_recipe
 from owsmith.pipeline.blocklist.store import read_takedowns
-from owsmith.pipeline.crawl.client import Client, ClientPool, CrawlError
+from owsmith.pipeline.crawl.client import CaptionsRefused, Client, ClientPool, CrawlError
 from owsmith.pipeline.crawl.database import Database
 from owsmith.pipeline.crawl.download import download_video
 from owsmith.pipeline.crawl.folder import CrawlFolder
 from owsmith.pipeline.crawl.listing import ListingEntries, list_videos
 from owsmith.pipeline.crawl.options import yt_dlp_parameters
 from owsmith.pipeline.crawl.rate_limit import RateLimiter
+from owsmith.pipeline.crawl.refusals import Refusals
 from owsmith.pipeline.crawl.seeds import default_depth, read_seed, seed_file_path
 from owsmith.pipeline.crawl.state import CrawlState
-from owsmith.pipeline.crawl.urls import parse_channel_id
+from owsmith.pipeline.crawl.urls import parse_channel_id, without_subtitles_filter
 from owsmith.pipeline.crawl.video_info import VideoInfo, check_video
 from owsmith.schemas.crawl import CrawlSettings, CrawlSummary, Listing, Outcome, SkipReason, Video
 from owsmith.schemas.errors import UserError
@@ -54,7 +55,9 @@ class Crawl:
         self._settings = settings
         self._dry_run = dry_run
         self._show_progress = progress
+        self._needs_captions = settings.captions != "any"
         self._state = CrawlState(database, settings)
+        self._refusals = Refusals(database, settings)
         self._limiter = RateLimiter(database, settings, self.report)
         self._clients = ClientPool(settings.yt_dlp_options, self._limiter)
         self._executor = ThreadPoolExecutor(settings.workers)
@@ -82,6 +85,7 @@ class Crawl:
             if self._folder.video_dir(video).exists():  # the last run was killed just after it moved this one in
                 self._mark_fetched(video)
         self._state.start_run(refresh)
+        self._refusals.queue_again(refresh)
 
     def add_seeds(self, seeds: Sequence[str]) -> None:
         """Add the seeds to the state in one transaction. A seed file that has not changed is not read again."""
@@ -91,7 +95,8 @@ class Crawl:
                 if not path:
                     self._add_seed(seed)
                     continue
-                key = f"seeds {storage.file_fingerprint(path)} {self._settings.depth} {os.path.basename(path)!a}"
+                options = f"{self._settings.depth} {self._settings.captions}"
+                key = f"seeds {storage.file_fingerprint(path)} {options} {os.path.basename(path)!a}"
                 if not self._database.get_value(key):
                     self.report(f"Reading {seed}")
                     self._add_seed(seed)
@@ -103,7 +108,8 @@ class Crawl:
             if isinstance(target, Video):
                 self._state.add_videos([target], depth)
             else:
-                self._state.add_listing(Listing(target, depth))
+                url = target if self._settings.captions == "uploaded" else without_subtitles_filter(target)
+                self._state.add_listing(Listing(url, depth))
 
     def next_round(self) -> tuple[list[Listing], list[Video]] | None:
         """Return the next round's work as `(listings, videos)`, or None when nothing is due or the budget is spent.
@@ -114,6 +120,8 @@ class Crawl:
         if self._state.is_budget_spent():
             return None
         videos = self._state.due_videos(_VIDEOS_PER_ROUND)
+        while self._refusals.give_up_channels(videos):
+            videos = self._state.due_videos(_VIDEOS_PER_ROUND)
         if videos:
             return [], videos
         listings = self._state.due_listings()
@@ -153,36 +161,41 @@ class Crawl:
         if read_takedowns(self._folder.path).covers(video_id, channel_id):
             raise CrawlError(SkipReason.TAKEN_DOWN, "")
 
-    def read_listing(self, listing: Listing) -> tuple[Listing, ListingEntries | CrawlError]:
-        """Ask YouTube for a listing's entries. The result goes to `record_listings`."""
+    def read_listing(self, listing: Listing) -> tuple[Listing, ListingEntries, CrawlError | None]:
+        """Ask YouTube for a listing's entries, and return them with any error that ended it, for `record_listings`."""
+        entries = ListingEntries()
 
-        def read(client: Client, _attempt: int) -> ListingEntries:
+        def read(client: Client, _attempt: int) -> None:
             self._refuse_if_taken_down("", parse_channel_id(listing.url))
-            return list_videos(client, listing.url, self._settings.search_results)
+            list_videos(client, listing.url, self._settings.search_results, entries)
 
-        return listing, self._clients.run_with_retries(read)
+        return listing, entries, self._clients.run_with_retries(read)
 
-    def record_listings(self, results: Sequence[tuple[Listing, ListingEntries | CrawlError]]) -> None:
+    def record_listings(self, results: Sequence[tuple[Listing, ListingEntries, CrawlError | None]]) -> None:
         """Store a round's listings in one transaction, so that a kill cannot change the order of the videos."""
         with self._database.transaction():
-            for listing, result in results:
-                entries = self._unwrap("listings", listing, result)
-                if entries is not None:
-                    self._state.mark_listed(listing, entries.videos, entries.playlist_urls)
+            for listing, entries, error in results:
+                self._state.add_entries(listing, entries.videos.values(), entries.playlist_urls)
+                if self._unwrap("listings", listing, error or entries):
+                    self._state.mark_listed(listing)
 
     def _get_info(self, client: Client, video: Video) -> VideoInfo:
         self._refuse_if_taken_down(video.id, video.channel_id)
-        info = check_video(client, video.id, self._permitted_licenses)
+        info = check_video(client, video.id, self._permitted_licenses, self._needs_captions)
         self._refuse_if_taken_down(video.id, info.video.channel_id)  # the channel may not have been known before
         return info
 
     def check(self, video: Video) -> VideoInfo | None:
         """Return a video's metadata and download URLs, or None if it may not be fetched."""
         result = self._clients.run_with_retries(lambda client, _attempt: self._get_info(client, video))
-        return self._unwrap("checks", video, result)
+        info = self._unwrap("checks", video, result)
+        if isinstance(result, CrawlError) and result.reason.outcome == Outcome.REFUSED:
+            self._refusals.add(video, result.reason)
+        return info
 
     def admit(self, infos: Sequence[VideoInfo]) -> Sequence[VideoInfo]:
         """Return the checked videos that fit the budgets, and reserve their hours."""
+        self._refusals.end_round([info.video for info in infos])
         admitted_ids = self._state.admit(info.video for info in infos)
         return [info for info in infos if info.video.id in admitted_ids]
 
@@ -196,7 +209,8 @@ class Crawl:
         try:
             if attempt > 0:  # the signed URLs may be what failed
                 info = self._get_info(client, video)
-            self._folder.publish(video, download_video(client, info, self._folder.partial_dir(video)))
+            files = download_video(client, info, self._folder.partial_dir(video), self._needs_captions)
+            self._folder.publish(video, files)
         finally:  # a takedown may have arrived meanwhile, and deleted files under the download
             if read_takedowns(self._folder.path).covers(video.id, video.channel_id):
                 self._folder.remove(video)
@@ -210,7 +224,9 @@ class Crawl:
             self._planned.append(video)
         elif not self._folder.video_dir(video).exists():
             result = self._clients.run_with_retries(partial(self._download, info))
-            if self._unwrap("downloads", video, result) is None:
+            is_fetched = self._unwrap("downloads", video, result) is not None
+            self._limiter.count_refused_captions(result.detail if isinstance(result, CaptionsRefused) else None)
+            if not is_fetched:
                 return None
         self._mark_fetched(video)
         return video
@@ -246,7 +262,7 @@ def _open_database(folder: CrawlFolder, dry_run: bool) -> Iterator[Database]:
         return
     with tempfile.TemporaryDirectory() as scratch_dir, closing(Database(os.path.join(scratch_dir, "state"))) as copy:
         if folder.is_started:
-            with closing(Database(folder.state_path)) as original:
+            with closing(Database(folder.state_path, migrate=False)) as original:
                 original.copy_into(copy)
         yield copy
 
@@ -269,8 +285,8 @@ def open_crawl(
         out: A local folder that is new, empty, or holds a crawl.
         settings: The budgets, rate limit and yt-dlp options.
         dry_run: Check videos, but download nothing and leave `out` unchanged.
-        refresh: Read finished listings again for new videos, and retry the videos that were filtered, blocked in this
-            country, age-restricted or unavailable.
+        refresh: Read finished listings again for new videos, and check again the refusals that may not last, such as
+            a block in this country.
         progress: Print progress to stderr.
 
     Yields:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from owsmith.io.audio import decode, read_header
 from owsmith.pipeline.captions.read import read_captions
-from owsmith.pipeline.crawl.client import Client, CrawlError
+from owsmith.pipeline.crawl.client import CaptionsRefused, Client, CrawlError
 from owsmith.pipeline.crawl.video_info import InfoDict, VideoInfo
 from owsmith.schemas.crawl import SkipReason
 from owsmith.schemas.errors import BadRecording
@@ -31,7 +31,12 @@ def _download_captions(client: Client, info: VideoInfo, partial_dir: Path) -> di
     tracks = {}
     for tag, caption_format in info.captions.items():
         path = partial_dir / f"{info.video.id}.{tag}.{caption_format['ext']}"
-        _download(client, info.video.id, caption_format, path, is_caption=True)
+        try:
+            _download(client, info.video.id, caption_format, path, is_caption=True)
+        except CrawlError as error:
+            if error.reason == SkipReason.RATE_LIMITED and not error.retry_after:
+                raise CaptionsRefused(client.warnings) from None
+            raise
         try:
             read_captions(path)
             tracks[tag] = path
@@ -39,8 +44,6 @@ def _download_captions(client: Client, info: VideoInfo, partial_dir: Path) -> di
             if error.reason == Reason.MALFORMED_CAPTIONS:
                 path.unlink()
                 raise CrawlError(SkipReason.DAMAGED_ANSWER, f"the captions in {tag} did not arrive whole") from None
-    if not tracks:
-        raise CrawlError(SkipReason.NO_CAPTIONS, "its captions hold no text")
     return tracks
 
 
@@ -82,13 +85,15 @@ def _info_json(info: VideoInfo, tracks: dict[str, Path]) -> str:
     return json.dumps(info.metadata | tables, indent=1)
 
 
-def download_video(client: Client, info: VideoInfo, partial_dir: Path) -> Path:
+def download_video(client: Client, info: VideoInfo, partial_dir: Path, needs_captions: bool) -> Path:
     """Download a video's captions and audio, and return a folder in `partial_dir` that holds just the final files.
 
     The captions come first, since they are the cheaper to find unusable.
     """
     partial_dir.mkdir(parents=True, exist_ok=True)
     tracks = _download_captions(client, info, partial_dir)
+    if needs_captions and not tracks:
+        raise CrawlError(SkipReason.NO_CAPTIONS, "its captions hold no text")
     audio_path = _download_audio(client, info, partial_dir)
     staging_dir = partial_dir / _STAGING_DIR
     shutil.rmtree(staging_dir, ignore_errors=True)

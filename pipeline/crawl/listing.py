@@ -1,8 +1,9 @@
 """List the videos of a search, a channel or a playlist."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 from owsmith.pipeline.crawl.client import Client
 from owsmith.pipeline.crawl.urls import CHANNEL_ID, VIDEO_ID, is_playlist, is_search, parse_listing_url
@@ -12,9 +13,12 @@ MAX_ENTRIES = 20_000  # of a channel or a playlist
 _MAX_REDIRECTS = 3
 
 
-class ListingEntries(NamedTuple):
-    videos: list[Video]
-    playlist_urls: list[str]  # only a channel's "playlists" tab has any
+@dataclass
+class ListingEntries:
+    """What a listing has given so far, over all the attempts to read it."""
+
+    videos: dict[str, Video] = field(default_factory=dict)  # by id
+    playlist_urls: list[str] = field(default_factory=list)  # only a channel's "playlists" tab has any
 
 
 def _flatten(page: dict[str, Any], inherit_channel: bool) -> Iterator[dict[str, Any]]:
@@ -41,16 +45,17 @@ def _read_entries(client: Client, url: str, redirects: int = 0) -> Iterator[dict
         yield from _read_entries(client, target, redirects + 1)
 
 
-def list_videos(client: Client, url: str, max_search_results: int) -> ListingEntries:
-    """Return the videos of a listing or, for a channel's "playlists" tab, the URLs of its playlists."""
-    videos, playlist_urls = [], []
+def list_videos(client: Client, url: str, max_search_results: int, entries: ListingEntries) -> None:
+    """Add a listing's videos to `entries` or, for a channel's "playlists" tab, the URLs of its playlists.
+
+    If a page fails, `entries` keeps those of the pages before it.
+    """
     limit = max_search_results if is_search(url) else MAX_ENTRIES
     for entry in islice(_read_entries(client, url), limit):
         if entry.get("ie_key") == "Youtube" and VIDEO_ID.fullmatch(entry.get("id", "")):
             channel_id = entry.get("channel_id") if CHANNEL_ID.fullmatch(entry.get("channel_id") or "") else None
-            videos.append(Video(entry["id"], channel_id, int(entry.get("duration", 0)) or None))
+            entries.videos[entry["id"]] = Video(entry["id"], channel_id, int(entry.get("duration", 0)) or None)
         elif url.endswith("/playlists"):
             entry_url = parse_listing_url(entry.get("url", ""))
             if entry_url and is_playlist(entry_url):
-                playlist_urls.append(entry_url)
-    return ListingEntries(videos, playlist_urls)
+                entries.playlist_urls.append(entry_url)

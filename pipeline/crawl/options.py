@@ -27,6 +27,7 @@ _FIXED_PARAMETERS = {
     "verbose": False,
     "color": "never",
     "postprocessors": [],
+    "writesubtitles": True,  # or yt-dlp does not warn of the captions that it left out for want of a PO token
 }
 _URL = re.compile(r"\b[a-z][\w+.-]{1,20}://[^\s'\"]+|(?<=url: )\S+|[\w.-]+\.googlevideo\.com", re.I)
 _IP_ADDRESS = re.compile(r"(?<![\w.])\d{1,3}(\.\d{1,3}){3}\b|(?<!\w)([0-9a-f]{0,4}(:|%3A)){2,8}[0-9a-f]{0,4}", re.I)
@@ -50,8 +51,12 @@ def _extractor_args(user_args: dict[str, Any]) -> dict[str, Any]:
     youtube = dict(user_args.get("youtube", {}))
     if "lang" in youtube:
         raise UserError("yt-dlp finds the licence only on a page in English: leave the `lang` extractor argument out.")
-    # Without these, yt-dlp tries to get round age checks, and silently ends a listing whose page is damaged.
-    defaults = {"player_client": ["default", "-web_embedded"], "raise_incomplete_data": ["true"]}
+    defaults = {
+        # The first gets round age checks. The second costs two more requests, for audio that the other client has too.
+        "player_client": ["default", "-web_embedded", "-tv_samsung"],
+        "skip": ["hls", "dash"],  # manifests, whose formats are never used
+        "raise_incomplete_data": ["true"],  # or a listing ends silently at a damaged page
+    }
     return user_args | {"youtube": defaults | youtube}
 
 

@@ -13,6 +13,7 @@ from owsmith.schemas.errors import UserError
 from owsmith.schemas.units import Seconds
 
 MAX_CONSECUTIVE_PAUSES = 8
+_REFUSED_CAPTIONS_BEFORE_PAUSE = 3  # videos in a row
 _MAX_PAUSE_SECONDS: Seconds = 6 * 3600.0
 _MAX_RETRY_AFTER_SECONDS: Seconds = 48 * 3600.0
 
@@ -34,6 +35,7 @@ class RateLimiter:
         self.first_pause_seconds = 60 * settings.pause_minutes
         self._stopped = threading.Event()
         self._reported_pause_end = 0.0
+        self._videos_with_refused_captions = 0  # in a row
 
     def stop(self) -> None:
         """Make every current and future call of `sleep` and `acquire` raise `CrawlStopped`."""
@@ -87,6 +89,17 @@ class RateLimiter:
             raise UserError(
                 f"The crawl stopped after {pauses} pauses in a row ({cause}): run it again in a day or two."
             )
+
+    def count_refused_captions(self, cause: str | None) -> None:
+        """Note why a video's captions were refused, or None if they were not. Several in a row pause all requests."""
+        with self._database.transaction():
+            self._videos_with_refused_captions = self._videos_with_refused_captions + 1 if cause else 0
+            earlier_pauses = self._videos_with_refused_captions - _REFUSED_CAPTIONS_BEFORE_PAUSE
+            if not cause or earlier_pauses < 0:
+                return
+            # The checks between these downloads succeed, and have reset the count.
+            self._database.set_value("pauses", min(earlier_pauses, MAX_CONSECUTIVE_PAUSES - 1))
+        self.pause(cause)
 
     def reset_backoff(self) -> None:
         """Note that YouTube answered normally. An answer that arrives during a pause is ignored."""

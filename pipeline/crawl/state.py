@@ -9,8 +9,17 @@ import time
 from collections.abc import Iterable
 
 from owsmith.pipeline.crawl.database import Database
-from owsmith.pipeline.crawl.urls import channel_url
-from owsmith.schemas.crawl import OTHER_LANGUAGES, CrawlSettings, CrawlSummary, Listing, Outcome, SkipReason, Video
+from owsmith.pipeline.crawl.urls import channel_url, is_search
+from owsmith.schemas.crawl import (
+    OTHER_LANGUAGES,
+    CrawlSettings,
+    CrawlSummary,
+    Listing,
+    Outcome,
+    SkipReason,
+    Source,
+    Video,
+)
 from owsmith.schemas.units import Seconds
 
 _LISTINGS_PER_ROUND = 4  # of seeds, and as many of followed channels, so that neither kind starves the other
@@ -22,8 +31,6 @@ _NEGLIGIBLE_BUDGET_FRACTION = 0.01
 _NEGLIGIBLE_BUDGET_SECONDS = 300
 _JSON_INFINITY = 1e18
 _MAX_REPORTED_LISTINGS = 20
-# These refusals depend on who asks, from where and with which options, so a refresh tries the videos again.
-_REFRESHED_REASONS = (SkipReason.FILTERED, SkipReason.BLOCKED_HERE, SkipReason.AGE_RESTRICTED, SkipReason.UNAVAILABLE)
 
 _SET_PENDING = "SET outcome = 'pending', reason = '', detail = ''"
 
@@ -63,14 +70,19 @@ class CrawlState:
         """Execute a statement in which `{fits}` stands for `_FITS_BUDGETS`."""
         return self._execute(statement.format(fits=_FITS_BUDGETS), {**self._budget_parameters, **parameters})
 
-    def add_videos(self, videos: Iterable[Video], depth: int) -> None:
+    def add_videos(self, videos: Iterable[Video], depth: int, source: Source = Source.SEED) -> None:
         """Queue the videos that are new, and raise the depth of those already known."""
         for video in videos:
+            if source != Source.FOLLOWED:  # giving up a channel spares a video that a search or the user named
+                self._execute("UPDATE videos SET source = ? WHERE id = ? AND source = 'followed'", (source, video.id))
+                self._execute(
+                    f"UPDATE videos {_SET_PENDING} WHERE id = ? AND reason = ?", (video.id, SkipReason.CHANNEL_GIVEN_UP)
+                )
             # A row is returned only if the video is new or its depth has grown.
             changed = self._execute(
-                """INSERT INTO videos (id, channel_id, seconds, reach) VALUES (?, ?, ?, ?)
+                """INSERT INTO videos (id, channel_id, seconds, reach, source) VALUES (?, ?, ?, ?, ?)
                 ON CONFLICT (id) DO UPDATE SET reach = excluded.reach WHERE reach < excluded.reach RETURNING outcome""",
-                (video.id, video.channel_id, video.seconds, depth),
+                (video.id, video.channel_id, video.seconds, depth, source),
             )
             if changed and changed[0][0] == Outcome.DONE:
                 self._follow_channel(video.id)
@@ -94,15 +106,16 @@ class CrawlState:
         if depth > 1:  # a channel's uploads lead to no other channel, but its playlists do
             self.add_listing(Listing(f"{channel_url(channel_id)}/playlists", depth - 1), position)
 
-    def mark_listed(self, listing: Listing, videos: Iterable[Video], playlist_urls: Iterable[str]) -> None:
-        """Mark a listing as done, and queue its videos and playlists."""
-        self.add_videos(videos, listing.depth)
-        ((origin,),) = self._execute(
-            "UPDATE listings SET outcome = 'done', reason = '', detail = '' WHERE id = ? RETURNING origin",
-            (listing.url,),
-        )
+    def add_entries(self, listing: Listing, videos: Iterable[Video], playlist_urls: Iterable[str]) -> None:
+        """Queue the videos and the playlists that a listing gave."""
+        ((origin,),) = self._execute("SELECT origin FROM listings WHERE id = ?", (listing.url,))
+        source = Source.FOLLOWED if origin else Source.SEARCH if is_search(listing.url) else Source.SEED
+        self.add_videos(videos, listing.depth, source)
         for url in playlist_urls:
             self.add_listing(Listing(url, listing.depth), origin)
+
+    def mark_listed(self, listing: Listing) -> None:
+        self._execute("UPDATE listings SET outcome = 'done', reason = '', detail = '' WHERE id = ?", (listing.url,))
 
     def record_failure(self, item: Video | Listing, reason: SkipReason, detail: str) -> int:
         """Store why an item failed, double the wait before its retry, and return how often it has now failed."""
@@ -160,7 +173,7 @@ class CrawlState:
         return [Video(*row) for row in self._execute("SELECT id, channel_id FROM videos WHERE outcome = 'chosen'")]
 
     def start_run(self, refresh: bool) -> None:
-        """Queue interrupted downloads and recent failures again. `refresh` adds all listings and some refusals."""
+        """Queue interrupted downloads and recent failures again. `refresh` adds all listings."""
         self._execute("UPDATE videos SET outcome = 'pending' WHERE outcome = 'chosen'")
         for table in ("videos", "listings"):
             self._execute(
@@ -168,7 +181,6 @@ class CrawlState:
             )
         if refresh:
             self._execute(f"UPDATE listings {_SET_PENDING}")
-            self._execute(f"UPDATE videos {_SET_PENDING} WHERE reason IN (?, ?, ?, ?)", _REFRESHED_REASONS)
 
     def _requeue_due_retries(self, table: str) -> None:
         self._execute(f"UPDATE {table} {_SET_PENDING} WHERE outcome = 'retry' AND due <= ?", (time.time(),))

@@ -35,7 +35,7 @@ class ListVideos(_CrawlStep):
 
 
 class CheckVideos(_CrawlStep):
-    """Check each `Video`, and emit a `VideoInfo` for those that are licensed, have captions and fit the budgets.
+    """Check each `Video`, and emit a `VideoInfo` for those that may be fetched and fit the budgets.
 
     Args:
         crawl: The crawl from `open_crawl`.
@@ -75,8 +75,8 @@ def crawl(
         out: A local folder that is new, empty, or holds a crawl.
         settings: The budgets, rate limit and yt-dlp options.
         dry_run: Check videos, but download nothing and leave `out` unchanged. The summary's `planned` lists them.
-        refresh: Read finished listings again for new videos, and retry the videos that were filtered, blocked in this
-            country, age-restricted or unavailable.
+        refresh: Read finished listings again for new videos, and check again the refusals that may not last, such as
+            a block in this country.
         progress: Print progress to stderr.
 
     Returns:

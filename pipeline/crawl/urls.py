@@ -7,7 +7,8 @@ import re
 from urllib.parse import parse_qs, quote, unquote, urlencode, urlsplit
 
 _SITE = "https://www.youtube.com"
-_SEARCH_FILTER = "EgYQASgBMAE="  # videos, with subtitles, under Creative Commons
+_WITH_SUBTITLES_FILTER = "EgYQASgBMAE="  # videos, with uploaded subtitles, under Creative Commons
+_LICENSE_FILTER = "EgQQATAB"  # videos under Creative Commons
 _YOUTUBE_HOST = re.compile(r"(https?://)?((www|m|music)\.)?(youtube(-nocookie)?\.com|youtu\.be)/", re.I)
 VIDEO_ID = re.compile(r"[\w-]{11}", re.A)
 CHANNEL_ID = re.compile(r"UC[\w-]{22}", re.A)
@@ -50,7 +51,12 @@ def channel_url(channel_id: str) -> str:
 
 def search_url(query: str) -> str:
     """Return the URL of a search for Creative Commons videos that have subtitles."""
-    return f"{_SITE}/results?{urlencode({'search_query': query, 'sp': _SEARCH_FILTER})}"
+    return f"{_SITE}/results?{urlencode({'search_query': query, 'sp': _WITH_SUBTITLES_FILTER})}"
+
+
+def without_subtitles_filter(url: str) -> str:
+    """Return a search's URL with only the filter for Creative Commons, and any other listing's URL as it is."""
+    return url.replace(urlencode({"sp": _WITH_SUBTITLES_FILTER}), urlencode({"sp": _LICENSE_FILTER}))
 
 
 def is_search(url: str) -> bool:

@@ -129,10 +129,6 @@ def _choose_captions(info: InfoDict, audio: InfoDict) -> tuple[str, dict[str, In
     for tag, caption_format in _best_caption_formats(info["automatic_captions"]).items():
         if tag.endswith("-orig") and to_iso639_3(tag) == language and language not in uploaded_languages:
             captions[tag] = caption_format
-    if not captions:
-        raise CrawlError(
-            SkipReason.NO_CAPTIONS, "it has no uploaded captions, and no automatic ones in its own language"
-        )
     return language, captions
 
 
@@ -140,7 +136,7 @@ def _download_fields(media_format: InfoDict) -> InfoDict:
     return {name: media_format[name] for name in _DOWNLOAD_FIELDS if name in media_format}
 
 
-def check_video(client: Client, video_id: str, permitted_licenses: tuple[str, ...]) -> VideoInfo:
+def check_video(client: Client, video_id: str, permitted_licenses: tuple[str, ...], needs_captions: bool) -> VideoInfo:
     """Ask YouTube about a video, and choose what to download. Raises `CrawlError` if it may not or cannot yet be."""
     url = video_url(video_id)
     info = client.extract_info(url, download=False, process=False)
@@ -150,6 +146,10 @@ def check_video(client: Client, video_id: str, permitted_licenses: tuple[str, ..
     _check_downloadable(client, info)
     audio = _choose_audio(info)
     language, captions = _choose_captions(info, audio)
+    if needs_captions and not captions:
+        raise CrawlError(
+            SkipReason.NO_CAPTIONS, "it has no uploaded captions, and no automatic ones in its own language"
+        )
     metadata = {
         "id": video_id,
         "webpage_url": url,

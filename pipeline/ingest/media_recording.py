@@ -23,6 +23,8 @@ from owsmith.schemas.recording import CaptionFile, Failure, Fault, Recording
 
 MAX_METADATA_BYTES = 256 * 2**20  # one with every comment of a popular video runs to tens of megabytes
 _VIDEO_ID_LENGTH = 11
+_YOUTUBE_LICENSE = "Creative Commons Attribution license (reuse allowed)"
+_FIRST_DAY_OF_CC_BY_4 = "20250801"  # on YouTube
 # WebVTT's kinds of track that neither transcribe nor translate the speech, as they are written in file names.
 _NOT_SPEECH_TRACK = re.compile(r"(?<![a-z])(desc|(audio)?descriptions?|chapters?|metadata)(?![a-z])", re.IGNORECASE)
 
@@ -83,6 +85,14 @@ def _apply_metadata(recording: Recording, metadata: dict[str, Any]) -> Recording
     )
 
 
+def _with_license_version(fields: dict[str, Any]) -> dict[str, Any]:
+    """Add the version to YouTube's licence, whose text has none. The upload date decides it."""
+    uploaded = _first_field(fields, "upload_date") or ""
+    if fields.get("license") != _YOUTUBE_LICENSE or not re.fullmatch(r"\d{8}", uploaded):
+        return fields
+    return fields | {"license": "CC-BY-4.0" if uploaded >= _FIRST_DAY_OF_CC_BY_4 else "CC-BY-3.0"}
+
+
 def add_sidecar_provenance(recording: Recording, paths: Sequence[str]) -> tuple[Recording, dict[str, Any]]:
     """Add the licences and splits that one media file's sidecars state, and also return their merged fields.
 
@@ -97,7 +107,7 @@ def add_sidecar_provenance(recording: Recording, paths: Sequence[str]) -> tuple[
             licenses.add(UNKNOWN)
             continue
         metadata = fields | {key: value for key, value in metadata.items() if value}
-        licenses |= stated_licenses(fields)
+        licenses |= stated_licenses(_with_license_version(fields))
         splits |= stated_splits(fields)
     if paths and not licenses:
         licenses.add(UNKNOWN)

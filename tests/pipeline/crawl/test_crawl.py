@@ -87,7 +87,7 @@ def test_a_crawl_builds_into_a_corpus_with_its_credit(crawled, tmp_path):
         "again": ("duplicate", "uploaded"),
     }
     assert {(row["license"], row["source_url"]) for row in rows(tmp_path / "data") if "stars" in row["id"]} == {
-        ("CC-BY", f"https://www.youtube.com/watch?v={video_id('stars')}")
+        ("CC-BY-3.0", f"https://www.youtube.com/watch?v={video_id('stars')}")
     }
     assert list(owsmith.read_manifest(tmp_path).translated["eng"]) == ["deu"]
     evidence = json.loads(next(crawled[0].glob("*/stars*/*.info.json")).read_text())
@@ -207,7 +207,7 @@ def test_all_workers_keep_to_one_rate(site, tmp_path):
     assert len(times) > 15 and all(moment - times[0] > 0.05 * (count - 2) for count, moment in enumerate(times))
 
 
-@pytest.mark.parametrize("fault", [{("captions", "bread"): [429, 429]}, {("player", "bread"): ["bot", "bot"]}])
+@pytest.mark.parametrize("fault", [{("media", "bread"): [429, 429]}, {("player", "bread"): ["bot", "bot"]}])
 def test_a_push_back_pauses_every_worker(site, tmp_path, fault):
     site.faults = dict(fault)
     crawl(QUERY, tmp_path, depth=0, workers=4, requests_per_minute=1200, pause_minutes=0.4 / 60)
