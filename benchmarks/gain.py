@@ -14,7 +14,7 @@ from unittest.mock import patch
 from timing import SHARED, hardware
 
 import owsmith
-from owsmith.pipeline.filter.rules import Judge
+from owsmith.pipeline.filter.judge import judge_lines
 from owsmith.pipeline.measure.models import Models
 from owsmith.pipeline.measure.recording import measure_recording
 from owsmith.schemas.recording import CaptionFile, Recording
@@ -49,7 +49,7 @@ def ours(precision: str) -> Callable[[Path], object]:
         (track,), name = info.parent.glob(f"{info.name.split('.')[0]}.en.*"), info.name.split(".")[0]
         (media,) = set(info.parent.glob(f"{name}.*")) - {info, track}
         recording = Recording(name, str(media), media.name, tracks=(CaptionFile(str(track), "eng"),), language="eng")
-        return Judge(measure_recording(recording, recipe.measure, {}), recipe).reasons(recipe.filter)
+        return judge_lines(measure_recording(recording, recipe.measure, {}), recipe)
 
     return work
 
