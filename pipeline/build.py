@@ -26,7 +26,9 @@ from owsmith.pipeline.export.transforms import WriteCorpus
 from owsmith.pipeline.filter.transforms import FilterLines
 from owsmith.pipeline.ingest.discover import find_inputs
 from owsmith.pipeline.ingest.manifests import ManifestFile
+from owsmith.pipeline.ingest.media_files import is_media_name
 from owsmith.pipeline.ingest.transforms import ListRecordings
+from owsmith.pipeline.ingest.unread import read_report
 from owsmith.pipeline.measure.transforms import Measure
 from owsmith.pipeline.repair.transforms import KeepUnlabelled, Relabel, RestoreStyle
 from owsmith.pipeline.runtime.clusters import is_dry_run, may_outlive_driver
@@ -55,10 +57,13 @@ def check_inputs(inputs: list[str], out: str, recipe: Recipe, optional: Collecti
             continue
         if not storage.exists(path):
             raise UserError(f"The input {path} does not exist: check the path.")
-        if not any(isinstance(item, ManifestFile) or item.media or item.metadata for item in find_inputs(path)):
+        if is_media_name(path) and storage.is_file(path):  # without listing its folder, which may have thousands
+            continue
+        found = find_inputs(path, recipe.input.columns)
+        if not any(isinstance(item, ManifestFile) or item.media or item.metadata for item in found):
             raise UserError(
                 f"The input {path} holds no audio or video: name media, a corpus's own folder, "
-                f"or a manifest with fields such as `path` and `text`."
+                f"or a manifest with fields such as `path` and `text`, or that `input.columns` names."
             )
 
 
@@ -213,6 +218,7 @@ def build(
             prepare_models(settings, evidence, runner, display, is_first=not previous.files)
             inherit_takedowns(folder, present)
             record_locations(folder, EVIDENCE, [] if evidence.startswith(f"{folder}/") else [evidence])
+        unread_report = storage.join(write.folder.work, "unread.json")
         measure = Measure(settings, evidence, find_takedowns_file(folder))
         select = Select(settings, evidence, exclusion, folder)
         with open_pipeline(runner, workers, beam_options, progress) as pipeline:
@@ -221,13 +227,13 @@ def build(
                 local.pool.warm_up(2, *_SLOW_IMPORTS)
             _ = (
                 pipeline
-                | ListRecordings(present, settings, default_license, allow_pipes)
+                | ListRecordings(present, settings, default_license, allow_pipes, unread_report=unread_report)
                 | measure
                 | CarryOver(write, license, skip_damaged)
                 | select
                 | write
             )
-        manifest = replace(read_manifest(folder), changes=write.changes())
+        manifest = replace(read_manifest(folder), changes=write.changes(), unread=read_report(unread_report))
         record_locations(folder, INPUTS, present)
     _log.info("Built %s: %d windows, %s", folder, manifest.windows, manifest.changes)
     return manifest

@@ -41,7 +41,7 @@ WINDOW_SCHEMA = pa.schema(
         ("target_language", pa.string()),
         ("task", pa.string()),
         ("text", pa.string()),
-        ("segments", _TIMED_TEXT),
+        ("segments", pa.list_(pa.struct([*_TIMED_TEXT.value_type, ("speaker", pa.string())]))),
         ("transcript", pa.string()),
         ("prev_text", pa.string()),
         ("label_source", pa.string()),
@@ -53,6 +53,10 @@ WINDOW_SCHEMA = pa.schema(
         ("repairs", pa.list_(pa.string())),
         ("words", _TIMED_TEXT),
         ("label_error", pa.float64()),
+        ("sung", pa.bool_()),
+        ("level", pa.float64()),
+        ("bandwidth", pa.int32()),
+        ("clipping", pa.float64()),
         ("audio", pa.struct([("bytes", pa.binary()), ("path", pa.string())])),
     ],
     metadata={"huggingface": json.dumps(_AUDIO_FEATURE)},
@@ -92,6 +96,8 @@ RECORDING_SCHEMA = pa.schema(
         ("priority", pa.float64()),
         ("not_pseudo_labelled", pa.string()),
         ("translations", pa.list_(pa.struct([("language", pa.string()), *_TRANSLATION_COUNTS]))),
+        ("audio_stream", pa.int32()),
+        ("audio_channel", pa.int32()),
     ]
 )
 
@@ -131,6 +137,8 @@ LINE_SCHEMA = pa.schema(
         ("rule", pa.string()),
         ("disputed_words", pa.list_(pa.string())),
         ("corrected", pa.bool_()),
+        ("speaker", pa.string()),
+        ("sung", pa.bool_()),
     ]
 )
 
@@ -170,6 +178,14 @@ class Exclusion:
 
 
 @dataclass(frozen=True)
+class UnreadFiles:
+    """The files of one kind that a build found in its inputs and did not read."""
+
+    files: int
+    example: str  # the path of one, within its input
+
+
+@dataclass(frozen=True)
 class Change:
     """How much a build added to a corpus, carried over or removed."""
 
@@ -202,6 +218,7 @@ class Manifest:
         label_error_by_language: The same for each language.
         not_pseudo_labelled: The number of recordings that were not pseudo-labelled, by the cause.
         changes: What the build added, carried over and removed. Only the manifest that `build` returns has it.
+        unread: The inputs' files that were not read, by suffix, and under `/` the folders that may not be. Likewise.
     """
 
     recordings: int
@@ -224,8 +241,9 @@ class Manifest:
     estimated_label_error_interval: tuple[float, float] | None = None
     label_error_by_language: dict[str, LabelError] = field(default_factory=dict)
     not_pseudo_labelled: dict[str, int] = field(default_factory=dict)
-    # This is not stored, so that the same corpus always has the same manifest.json.
+    # These are not stored, so that the same corpus always has the same manifest.json.
     changes: dict[str, Change] = field(default_factory=dict, compare=False)
+    unread: dict[str, UnreadFiles] = field(default_factory=dict, compare=False)
 
     @property
     def main_reason(self) -> str | None:

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from owsmith.language.codes import UNDETERMINED
-from owsmith.schemas.recording import Span
+from owsmith.schemas.recording import DEFAULT_SOURCE, AudioSource, Span
 from owsmith.schemas.thresholds import MAX_COST_PER_LETTER, MOSTLY_RIGHT_CHAR_ERROR, WEAK_ABOVE_DISPUTE, WEAK_BELOW_GAIN
 from owsmith.schemas.units import Seconds
 
@@ -129,6 +129,8 @@ class Line:
     whisper_scores: LineScores | None = None
     taken_down: bool = False  # its words have been erased
     utterance: str = ""  # its id in the input manifest
+    speaker: str = ""  # as the captions or the manifest name them
+    sung: bool = False  # the captions mark it as lyrics
     unaligned_hypothesis: str = ""  # if it could not be aligned, the CTC hypothesis while its cue was shown
     restored: bool = False  # `text` has a language model's case and punctuation
     corrected: bool = False  # `text` has a word or two of the pseudo-labelling model's in place of the caption's
@@ -236,6 +238,7 @@ class Evidence:
 
     duration: Seconds  # of the audio that could be decoded
     tracks: tuple[Track, ...]
+    source: AudioSource = DEFAULT_SOURCE  # the stream and the channel that were measured
     damaged: tuple[Span, ...] = ()  # audio that could not be decoded, and stands as silence
     gaps: tuple[Gap, ...] = ()
     translations: tuple[AlignedTranslation, ...] = ()

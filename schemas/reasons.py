@@ -30,6 +30,7 @@ class Reason(StrEnum):
 
     # Lines
     NO_WORDS = "no_words"
+    MASKED_WORD = "masked_word"
     NOT_SPOKEN = "not_spoken"
     PAST_END = "past_end"
     MISMATCH = "mismatch"
@@ -58,6 +59,7 @@ MISLABELLED = (Reason.MISMATCH, Reason.NOT_SPOKEN, Reason.WRONG_LANGUAGE, Reason
 # These leave it unknown whether a line matches the speech. A reason in neither list means that the line matched.
 UNJUDGED = (
     Reason.NO_WORDS,
+    Reason.MASKED_WORD,
     Reason.UNVERIFIABLE,
     Reason.TOO_LONG,
     Reason.CORRUPT_AUDIO,

@@ -18,6 +18,10 @@ BUILT_IN_RECIPES = ("default", "owsm-v4", "owsm-v3.2", "whisper")
 UNIVERSAL_ALIGNER = "owsmith:universal"  # it takes the languages that no named aligner knows
 RECOMMENDED_TEACHER = "openai/whisper-large-v3-turbo"
 
+ColumnField = Literal[
+    "audio", "text", "start", "end", "duration", "language", "speaker", "id", "translation", "license", "split"
+]
+
 _log = logging.getLogger(__name__)
 _AMBIGUOUS_SHARE = 0.1  # from here up, a target for label error is more likely to be meant as a percentage
 # The settings that corpora of earlier releases store and the line model has replaced, with their defaults then.
@@ -33,10 +37,11 @@ _RETIRED_SETTINGS = {
 
 
 class InputSettings(SettingsModel):
-    """`[input]`: the permitted licences, and the fraction of the input that may fail before a build stops."""
+    """`[input]`: the permitted licences, the names of columns, and how much may fail before a build stops."""
 
     licenses: tuple[License, ...]
     max_failed_share: UnitInterval
+    columns: dict[ColumnField, str]
 
 
 class MeasureSettings(SettingsModel):

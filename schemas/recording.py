@@ -39,6 +39,7 @@ class Cue:
     text: str
     span: Span | None = None
     utterance: str = field(default="", compare=False)  # the utterance's id, if the cue comes from a manifest
+    speaker: str = field(default="", compare=False)  # if the file states one apart from the text
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,17 @@ class CaptionFile:
     path: str
     language: str = UNDETERMINED
     automatic: bool = False  # the captions are ASR output
+    stream: int | None = None  # the index of a subtitle stream, if `path` is the media file itself
+
+
+class AudioSource(NamedTuple):
+    """The sound of a media file that is decoded."""
+
+    stream: int | None = None  # the index of an audio stream; None is the file's default one
+    channel: int | None = None  # None mixes all down to mono
+
+
+DEFAULT_SOURCE = AudioSource()
 
 
 @dataclass(frozen=True)
@@ -122,6 +134,7 @@ class Recording:
     license_is_stated: bool = False  # by the input, and not by --license
     in_source_train: bool = False  # the input dataset lists it as training data
     root: str = ""  # the input that it was found in
+    source: AudioSource = DEFAULT_SOURCE  # `Measure` chooses another if that matches the captions better
     digest: str = ""  # a hash of its encoded audio; `Measure` fills it in
     adapted_heads: str = ""  # the file of the universal aligner's heads for `stated_language`; `Measure` fills it in
 

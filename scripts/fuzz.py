@@ -18,7 +18,8 @@ with atheris.instrument_imports(include=["owsmith"], enable_loader_override=Fals
     from owsmith.pipeline.crawl.seeds import read_seed
     from owsmith.pipeline.decontaminate.phrases import hash_passages
     from owsmith.pipeline.decontaminate.test_sets import read_test_set
-    from owsmith.pipeline.ingest.discover import find_inputs, read_utterances
+    from owsmith.pipeline.ingest.detect import read_utterances
+    from owsmith.pipeline.ingest.discover import find_inputs
     from owsmith.pipeline.ingest.join import join_utterances
     from owsmith.pipeline.ingest.manifests import ManifestFile
     from owsmith.pipeline.text.restyle import copy_case_and_punctuation

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import posixpath
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import pyarrow.parquet as pq
@@ -65,6 +66,14 @@ def _uncaptioned_notes(manifest: Manifest) -> list[str]:
     ]
 
 
+def _unread_notes(manifest: Manifest) -> Iterator[str]:
+    """Name each kind of file that the inputs have and the build did not read."""
+    for suffix, unread in manifest.unread.items():
+        others = "folders that you may not read" if suffix == "/" else f"{suffix} files".strip()
+        more = f", and {unread.files - 1:,} more {others}" if unread.files > 1 else ""
+        yield _printable(f"Not read: {unread.example}{more}")
+
+
 def print_build(manifest: Manifest, out: str) -> None:
     """Print the hours kept by language and split, what changed since the previous build, and the hours by outcome."""
     console = new_console()
@@ -81,7 +90,7 @@ def print_build(manifest: Manifest, out: str) -> None:
         amounts = [f"{_format_hours(seconds)} h to {target}" for target, seconds in seconds_by_target.items()]
         console.print(f"Translated from {language}: {', '.join(amounts)}")
     console.print(_outcome_table(manifest))
-    for note in _uncaptioned_notes(manifest):
+    for note in (*_uncaptioned_notes(manifest), *_unread_notes(manifest)):
         console.print(note, soft_wrap=True)
     if Reason.PIPE_REFUSED in manifest.faults:
         console.print(

@@ -12,12 +12,13 @@ import av
 import numpy as np
 import soundfile
 from av.container import InputContainer
+from av.stream import Disposition
 
 from owsmith.io import storage
 from owsmith.io.watchdog import stall_timeout
 from owsmith.schemas.errors import BadRecording
 from owsmith.schemas.reasons import Reason
-from owsmith.schemas.recording import Span
+from owsmith.schemas.recording import DEFAULT_SOURCE, AudioSource, Span
 from owsmith.schemas.units import FULL_SCALE, SAMPLE_RATE, Seconds
 
 MAX_HOURS = 24
@@ -32,10 +33,12 @@ _CODECS = {"flac": ("FLAC", "PCM_16"), "opus": ("OGG", "OPUS"), "mp3": ("MP3", "
 
 
 class AudioHeader(NamedTuple):
-    """What a media file's header says about its audio."""
+    """What a media file's header says about its audio and its subtitles."""
 
     duration: Seconds
     exact: bool  # false if the duration is only an estimate
+    subtitles: dict[int, str]  # the language tag of each stream of full subtitles in text, by its index
+    has_picture_subtitles: bool
 
 
 class Audio:
@@ -50,15 +53,15 @@ class Audio:
     def duration(self) -> Seconds:
         return self.length / SAMPLE_RATE
 
-    def insert_file(self, file: IO[bytes], start: Seconds = 0.0, channel: int | None = None) -> Span:
-        """Decode a file's default audio stream into the recording at `start`, and return the span that it fills.
+    def insert_file(self, file: IO[bytes], start: Seconds = 0.0, source: AudioSource = DEFAULT_SOURCE) -> Span:
+        """Decode one of a file's audio streams into the recording at `start`, and return the span that it fills.
 
-        Gaps between inserted files are silent. `channel` selects one audio channel; by default all are mixed down.
+        Gaps between inserted files are silent.
         """
         _check_duration(start)
         first_byte = self._pcm_file.seek(_SAMPLE_BYTES * round(start * SAMPLE_RATE))
-        with stall_timeout() as heartbeat, _open_container(file) as container:
-            damaged = _decode_into(container, self._pcm_file, start, channel, heartbeat)
+        with stall_timeout() as heartbeat, open_container(file) as container:
+            damaged = _decode_into(container, self._pcm_file, start, source, heartbeat)
         last_byte = self._pcm_file.tell()
         if last_byte == first_byte:
             raise BadRecording(Reason.CORRUPT_AUDIO, "no audio could be decoded")
@@ -91,7 +94,7 @@ class Audio:
 
 
 @contextmanager
-def _open_container(file: IO[bytes]) -> Iterator[InputContainer]:
+def open_container(file: IO[bytes]) -> Iterator[InputContainer]:
     """Open a media file with FFmpeg. Raise `BadRecording` if it is unreadable or has no audio stream."""
     try:
         if not file.read(1):
@@ -110,10 +113,16 @@ def _open_container(file: IO[bytes]) -> Iterator[InputContainer]:
         yield container
 
 
-def _main_stream(container: InputContainer) -> av.AudioStream:
+def main_stream(container: InputContainer) -> av.AudioStream:
     """Return the audio stream that is marked as the default, or else the first."""
     streams = container.streams.audio
-    return next((stream for stream in streams if stream.disposition & av.stream.Disposition.default), streams[0])
+    return next((stream for stream in streams if stream.disposition & Disposition.default), streams[0])
+
+
+def first_sample_time(container: InputContainer) -> Seconds:
+    """Return the time, on the file's own clock, at which its default audio stream starts."""
+    stream = main_stream(container)
+    return float((stream.start_time or 0) * (stream.time_base or 0))
 
 
 def _check_duration(duration: Seconds) -> None:
@@ -122,25 +131,43 @@ def _check_duration(duration: Seconds) -> None:
 
 
 def read_header(path: str) -> AudioHeader:
-    """Read a media file's duration without decoding it. Raise `BadRecording` if it is unreadable or too long."""
-    with stall_timeout(), storage.open_to_read(path) as file, _open_container(file) as container:
-        stream = _main_stream(container)
+    """Read a media file's header without decoding it. Raise `BadRecording` if it is unreadable or too long."""
+    with stall_timeout(), storage.open_to_read(path) as file, open_container(file) as container:
+        stream = main_stream(container)
         stream_duration = float(stream.duration * stream.time_base) if stream.duration and stream.time_base else None
         duration = max(stream_duration or (container.duration or 0) / av.time_base, 0.0)
         # In a file with video, the container's duration may be that of the video.
         is_audio_duration = bool(stream_duration) or not container.streams.video
         exact = is_audio_duration and container.format.name not in _ESTIMATED_DURATION_FORMATS
+        streams = [each for each in container.streams.subtitles if not each.disposition & Disposition.forced]
+        subtitles = {each.index: each.language or "" for each in streams if each.codec_context and each.codec.text_sub}
     _check_duration(duration if exact else 0)
-    return AudioHeader(duration, exact)
+    return AudioHeader(duration, exact, subtitles, has_picture_subtitles=len(streams) > len(subtitles))
 
 
-def _decode_frames(container: InputContainer) -> Iterator[av.AudioFrame]:
-    """Yield every frame that decodes. A corrupt packet is skipped, and a corrupt container ends the stream early."""
-    stream = _main_stream(container)
+def _without_nans(frame: av.AudioFrame) -> av.AudioFrame:
+    """Return a frame with zeros for any samples that are not finite, which would silence a resampler for good."""
+    samples = frame.to_ndarray()
+    if np.isfinite(samples).all():
+        return frame
+    finite = av.AudioFrame.from_ndarray(
+        np.nan_to_num(samples, posinf=0, neginf=0), frame.format.name, frame.layout.name
+    )
+    finite.sample_rate, finite.pts, finite.time_base = frame.sample_rate, frame.pts, frame.time_base
+    return finite
+
+
+def decode_frames(container: InputContainer, index: int | None) -> Iterator[av.AudioFrame]:
+    """Yield every frame that decodes, of the audio stream with this index or else of the default one.
+
+    A corrupt packet is skipped, and a corrupt container ends the stream early.
+    """
+    stream = next((each for each in container.streams.audio if each.index == index), main_stream(container))
+    stores_floats = bool(stream.codec_context) and stream.codec_context.name.startswith("pcm_f")
     try:
         for packet in container.demux(stream):
             try:
-                yield from stream.decode(packet)
+                yield from map(_without_nans, stream.decode(packet)) if stores_floats else stream.decode(packet)
             except av.FFmpegError:
                 continue
     except av.FFmpegError:
@@ -151,11 +178,12 @@ def _decode_into(
     container: InputContainer,
     pcm_file: IO[bytes],
     position: Seconds,
-    channel: int | None,
+    source: AudioSource,
     heartbeat: Callable[[], object],
 ) -> list[Span]:
     """Append a container's audio to `pcm_file`, which stands at `position`. Return the spans of missing audio."""
     damaged: list[Span] = []
+    channel = source.channel
     resampler: av.AudioResampler | None = None
     frame_format: tuple[str, str, int] | None = None
     origin = None  # the stream's timestamp at time zero of the recording
@@ -168,7 +196,7 @@ def _decode_into(
             pcm_file.write(block.to_ndarray()[channel or 0].tobytes())
             heartbeat()
 
-    for frame in _decode_frames(container):
+    for frame in decode_frames(container, source.stream):
         gap = 0.0
         if frame.time is not None:
             origin = frame.time - position if origin is None else origin

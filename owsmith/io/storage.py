@@ -179,18 +179,28 @@ def real_path(path: str) -> str:
     return path if "://" in path else os.path.realpath(path)
 
 
-def walk(folder: str, ancestors: frozenset[str] = frozenset()) -> Iterator[tuple[str, list[str], list[str]]]:
+def walk(
+    folder: str, ancestors: frozenset[str] = frozenset(), denied: list[str] | None = None
+) -> Iterator[tuple[str, list[str], list[str]]]:
     """Yield `(folder, sub-folder names, file names)` from the top down, like `os.walk`.
 
-    It skips hidden folders, link cycles, and the sub-folders that the caller removes from the list.
+    It skips hidden folders, link cycles, and the sub-folders that the caller removes from the list. Given `denied`, it
+    also skips the local folders that it may not read, such as `lost+found`, and adds their paths to that list.
     """
     real = real_path(folder)
-    if real not in ancestors:
+    if real in ancestors:
+        return
+    try:
         folders, files = list_folder(folder)
-        yield folder, folders, files
-        for name in folders:
-            if not name.startswith("."):
-                yield from walk(join(folder, name), ancestors | {real})
+    except PermissionError:
+        if denied is None:
+            raise
+        denied.append(folder)
+        return
+    yield folder, folders, files
+    for name in folders:
+        if not name.startswith("."):
+            yield from walk(join(folder, name), ancestors | {real}, denied)
 
 
 class _CheckedReader(io.BufferedIOBase):

@@ -13,6 +13,7 @@ from owsmith.pipeline.text.split_lines import MAX_LINE_CHARS, CaptionLine
 from owsmith.pipeline.text.spoken_form import spoken_form
 
 _UNIVERSAL_ALPHABET = RomanisedAlphabet(list(SYMBOLS))
+_SPOKEN_SHARE, _UNSPOKEN_SHARE = 0.5, 0.2  # of the letters of optional words, that the hypothesis has
 
 
 @dataclass(frozen=True)
@@ -73,24 +74,35 @@ def training_letters(text: str, language: str) -> str:
     return ("" if has_unspaced(text) else " ").join(filter(None, words))
 
 
+def _heard_share(short: SpokenLine, full: SpokenLine, hypothesis: str) -> float:
+    """Return the share of the letters that `full` adds to `short` by which it is closer to the hypothesis."""
+    added_letters = len(full.letters) - len(short.letters)
+    # Compare only with the best window of the line's length, since any long hypothesis contains a few given letters.
+    match = fuzz.partial_ratio_alignment(full.letters, hypothesis)
+    if added_letters <= 0 or not match:
+        return 0.0
+    window = hypothesis[match.dest_start : match.dest_end]
+    return (short.distance_to(window) - full.distance_to(window)) / added_letters
+
+
 def choose_reading(
     line: CaptionLine, spoken: SpokenLine, hypothesis: str, language: str, alphabet: Alphabet
 ) -> SpokenLine:
     """Return the reading of a line that best matches `hypothesis`, the letters that the model emitted around it.
 
     `spoken` is the spelling of `line.text`. The line's optional words, which are text in parentheses and a name
-    before a colon, are put back only if the hypothesis shows that they are spoken.
+    before a colon, are put back only if the hypothesis shows that they are spoken. Other words before a colon are
+    taken off only if it shows that they are not.
     """
-    short = spoken.with_closest_readings(hypothesis)
-    if line.fuller == line.text or not hypothesis:
-        return short
-    full = SpokenLine.from_label(line.fuller, language, alphabet).with_closest_readings(hypothesis)
-    added_letters = len(full.letters) - len(short.letters)
-    if added_letters <= 0:
-        return short
-    # Compare only with the best window of the line's length, since any long hypothesis contains a few given letters.
-    match = fuzz.partial_ratio_alignment(full.letters, hypothesis)
-    if not match:
-        return short
-    window = hypothesis[match.dest_start : match.dest_end]
-    return full if full.distance_to(window) <= short.distance_to(window) - added_letters / 2 else short
+
+    def spelt(label: str) -> SpokenLine:
+        return SpokenLine.from_label(label, language, alphabet).with_closest_readings(hypothesis)
+
+    usual = spoken.with_closest_readings(hypothesis)
+    if not hypothesis:
+        return usual
+    if line.fuller != line.text and _heard_share(usual, full := spelt(line.fuller), hypothesis) >= _SPOKEN_SHARE:
+        return full
+    if line.bare and len((bare := spelt(line.bare)).letters) < len(usual.letters):
+        return bare if _heard_share(bare, usual, hypothesis) < _UNSPOKEN_SHARE else usual
+    return usual

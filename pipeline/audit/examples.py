@@ -30,7 +30,16 @@ _MAX_TEXT_CHARACTERS = 600
 _MAX_TIMELINES = 24
 _MAX_TIMELINES_PER_FINDING = 3
 _MAX_TIMELINE_SEGMENTS = 1000
-_CLIP_RECORDING_COLUMNS = ("recording_id", "channel_id", "file", "duration", "license", "split")
+_CLIP_RECORDING_COLUMNS = (
+    "recording_id",
+    "channel_id",
+    "file",
+    "duration",
+    "license",
+    "split",
+    "audio_stream",
+    "audio_channel",
+)
 _CLIP_LINE_COLUMNS = ("line", "utterance_id", "score", "witness_gain", "duplicate_of", "window_id", "language")
 
 Highlighted = list[tuple[str, bool]]  # runs of a text, each with whether it differs from the other text

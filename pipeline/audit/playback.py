@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import soundfile
@@ -15,7 +16,7 @@ from owsmith.pipeline.ingest.concatenated_audio import decode_recording
 from owsmith.schemas.corpus import Row
 from owsmith.schemas.errors import BadRecording
 from owsmith.schemas.reasons import UNUSABLE_CAPTIONS
-from owsmith.schemas.recording import Recording, without_id_suffix
+from owsmith.schemas.recording import AudioSource, Recording, without_id_suffix
 from owsmith.schemas.units import SAMPLE_RATE, Seconds
 
 _CODEC = "mp3"  # every browser plays it
@@ -56,8 +57,9 @@ def match_clips(recording: Recording, clips: Sequence[IndexedClip]) -> Iterator[
 def cut_from_input(job: tuple[Recording, list[IndexedClip]], folder: str, files: UnpackedFiles) -> None:
     """Decode a recording of the input, and save its clips in `folder`."""
     recording, clips = job
+    source = AudioSource(clips[0][1]["audio_stream"], clips[0][1]["audio_channel"])
     try:
-        with decode_recording(recording, files) as decoded:
+        with decode_recording(replace(recording, source=source), files) as decoded:
             missing_seconds = sum(gap.span.end - gap.span.start for gap in decoded.gaps)
             for index, clip in clips:
                 # A file of another duration is not the audio that was measured.

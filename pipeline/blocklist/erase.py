@@ -18,7 +18,7 @@ _EVIDENCE_FILE_NAME = re.compile(r"[0-9a-f]{32}\.json\.gz")
 def _without_text(line: Line) -> Line:
     """Return a line without its words. Its scores stay, since the other lines are judged against them."""
     alignment = line.alignment and replace(line.alignment, words=(), hypothesis="")
-    return replace(line, raw="", text="", alignment=alignment, taken_down=True)
+    return replace(line, raw="", text="", speaker="", alignment=alignment, taken_down=True)
 
 
 def _timed_text(line: Line) -> TimedLine:

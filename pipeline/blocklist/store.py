@@ -232,6 +232,14 @@ def _folders_with_list_above(path: str) -> Iterator[str]:
             yield folder
 
 
+def _list_if_allowed(folder: str) -> tuple[list[str], list[str]]:
+    """List a folder, or return nothing for one that may not be read: no recording can come from it either."""
+    try:
+        return storage.list_folder(folder)
+    except PermissionError:
+        return [], []
+
+
 def _folders_with_list_within(path: str) -> Iterator[str]:
     """Yield the folders at or below a path that have a list of takedowns.
 
@@ -242,7 +250,7 @@ def _folders_with_list_within(path: str) -> Iterator[str]:
     with ThreadPoolExecutor(_LISTING_THREADS) as threads:
         while folders:
             next_level: dict[str, str] = {}  # by real path, since links may form a cycle
-            for folder, (subfolders, files) in zip(folders, threads.map(storage.list_folder, folders), strict=True):
+            for folder, (subfolders, files) in zip(folders, threads.map(_list_if_allowed, folders), strict=True):
                 if TAKEDOWNS_FILE in files:
                     yield folder
                 if is_corpus(subfolders, files) or CRAWL_STATE_DIR in subfolders:

@@ -11,6 +11,7 @@ import pysubs2
 
 from owsmith.io import storage
 from owsmith.io.text_files import decode_text
+from owsmith.pipeline.captions.highlights import fold_repeats
 from owsmith.pipeline.captions.rolling import is_rolling, unroll
 from owsmith.pipeline.captions.timed_text import read_json3, read_xml
 from owsmith.pipeline.captions.webvtt import has_timings, read_blocks
@@ -43,7 +44,11 @@ def _read_ass(content: str) -> list[Cue]:
     if "[events]" not in content.casefold():
         raise ValueError("it has no [Events] section")
     events = pysubs2.SSAFile.from_string(content, format_="ass")
-    return [Cue(event.plaintext, Span(event.start / 1000, event.end / 1000)) for event in events if event.is_text]
+    return [
+        Cue(event.plaintext, Span(event.start / 1000, event.end / 1000), speaker=event.name.strip())
+        for event in events
+        if event.is_text
+    ]
 
 
 def _read_untimed(content: str) -> list[Cue]:
@@ -106,7 +111,8 @@ def _trim_overlaps(cues: list[Cue]) -> list[Cue]:
 def normalise_cues(cues: list[Cue], automatic: bool, name: str, may_roll: bool = True) -> Captions:
     """Sort cues, drop repeated and empty ones, and trim the overlaps of automatic captions.
 
-    With `may_roll`, roll-up captions are detected and unrolled, and then count as automatic. Raises `BadRecording`,
+    With `may_roll`, roll-up captions are detected and unrolled, and then count as automatic; and a line
+    that is shown once for each of its words becomes one cue. Raises `BadRecording`,
     with `name` in its message, if no text remains.
     """
     cues = _sort_and_deduplicate(cues)
@@ -114,6 +120,8 @@ def normalise_cues(cues: list[Cue], automatic: bool, name: str, may_roll: bool =
         cues = unroll(cues)
         automatic = True
     cues = [cue for cue in cues if cue.text.strip()]
+    if may_roll:
+        cues = fold_repeats(cues)
     if not cues:
         raise BadRecording(Reason.EMPTY_CAPTIONS, f"{name} holds no text")
     return Captions(_trim_overlaps(cues) if automatic else cues, automatic)

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from owsmith.schemas.recording import Cue
 
-_WORD_TIMING_TAG = re.compile(r"<\d[\d:.]*>|</?c(?:\.[\w.]*)?>")
+_WORD_TIMING_TAG = re.compile(r"<\d[\d:.]*>|</?c(?:\.[\w.#]*)?>")
 _MIN_REPEATING_FRACTION = 0.4  # of the cues, for a track to count as rolling; a song's chorus stays far below
 _MAX_REPEATED_LINES = 4
 

@@ -9,7 +9,11 @@ from dataclasses import dataclass, field
 from owsmith.schemas.recording import Cue, Span
 
 _TIMESTAMP = r"(?:\d{1,4}:)?\d{1,3}:\d{1,2}(?:[.,]\d{1,6})?"
-_TIMING = re.compile(rf"\s*({_TIMESTAMP})\s*(?:-+>|,)\s*({_TIMESTAMP})(?:\s.*)?")
+# SBV has only a comma between its times, so they must be exact and alone, or "10:30, 11:45 and noon" would match.
+_SBV_TIMESTAMP = r"\d{1,4}:\d\d:\d\d\.\d{1,6}"
+_TIMING = re.compile(
+    rf"\s*(?:({_TIMESTAMP})\s*-+>\s*({_TIMESTAMP})(?:\s.*)?|({_SBV_TIMESTAMP})\s*,\s*({_SBV_TIMESTAMP})\s*)"
+)
 _BROKEN_TIMING = re.compile(r"\s*(?:-?\d+:\S*\s*-->.*|\d+:\d\d:\S+,\d+:\d\d:\S+\s*)")
 _NOT_A_CUE = re.compile(r"(?:WEBVTT|NOTE|STYLE|REGION)(?:\s|$)")
 
@@ -40,7 +44,7 @@ def _is_timing(line: str) -> bool:
 
 def _parse_timing(line: str) -> Span | None:
     match = _TIMING.fullmatch(line)
-    return Span(parse_timestamp(match[1]), parse_timestamp(match[2])) if match else None
+    return Span(*map(parse_timestamp, filter(None, match.groups()))) if match else None
 
 
 def read_blocks(content: str) -> list[Cue]:

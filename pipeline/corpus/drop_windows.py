@@ -12,7 +12,7 @@ from owsmith.schemas.reasons import KEPT, Reason
 from owsmith.schemas.recording import Fault, Span
 from owsmith.schemas.window_ids import window_span
 
-_ERASED_LINE = {"raw_text": "", "text": "", "words": None, "heard_text": None, "disputed_words": None}
+_ERASED_LINE = {"raw_text": "", "text": "", "words": None, "heard_text": None, "disputed_words": None, "speaker": None}
 _ROUNDING_SECONDS = 0.01
 
 

@@ -151,7 +151,7 @@ class CorpusFolder:
         """Move this job's files into the corpus, the manifest last. Calling it twice changes nothing."""
         self._check_ownership()
         self._check_publishable(manifest)
-        stored = {name: value for name, value in asdict(manifest).items() if name != "changes"}
+        stored = {name: value for name, value in asdict(manifest).items() if name not in ("changes", "unread")}
         texts = {
             "README.md": dataset_card(manifest),
             "recipe.toml": recipe.to_toml(),

@@ -19,7 +19,8 @@ from owsmith.schemas.units import SAMPLE_RATE
 
 _CUSTOM_COLUMNS = (
     "channel_id", "target_language", "task", "segments", "transcript", "prev_text", "label_source", "score",
-    "license", "author", "source_url", "machine_made", "repairs", "label_error",
+    "license", "author", "source_url", "machine_made", "repairs", "label_error", "sung", "level", "bandwidth",
+    "clipping",
 )  # fmt: skip
 
 

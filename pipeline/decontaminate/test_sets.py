@@ -22,9 +22,11 @@ from owsmith.io.corpus import is_corpus, is_corpus_folder
 from owsmith.pipeline.decontaminate.audio import WHOLE_FILE, ExcludedAudio
 from owsmith.pipeline.decontaminate.passage import Passage
 from owsmith.pipeline.decontaminate.text_files import read_text_file
-from owsmith.pipeline.ingest.discover import find_inputs, read_utterances
+from owsmith.pipeline.ingest.detect import files_read_with, read_utterances
+from owsmith.pipeline.ingest.discover import find_inputs
+from owsmith.pipeline.ingest.formats.stm import read_stm
 from owsmith.pipeline.ingest.manifests import ManifestFile
-from owsmith.pipeline.ingest.media_files import MEDIA_SUFFIXES
+from owsmith.pipeline.ingest.media_files import is_media_name
 from owsmith.pipeline.ingest.parsing import file_stem
 from owsmith.schemas.errors import BadRecording, StorageError, UserError
 from owsmith.schemas.reasons import Reason
@@ -67,10 +69,6 @@ def _errors_as_user_errors(path: str) -> Iterator[None]:
         ) from error
 
 
-def _is_media(name: str) -> bool:
-    return posixpath.splitext(name)[1].lower() in MEDIA_SUFFIXES
-
-
 def _is_kaldi(manifest: ManifestFile) -> bool:
     return posixpath.basename(manifest.path) == "wav.scp"
 
@@ -78,18 +76,6 @@ def _is_kaldi(manifest: ManifestFile) -> bool:
 def _lacks_only_audio(fault: Fault) -> bool:
     """Return whether a manifest entry failed only because its audio is unusable, so that its text can be read."""
     return fault.reason in (Reason.NO_AUDIO, Reason.PIPE_REFUSED) or bool(_ONLY_AUDIO_IS_UNUSABLE.search(fault.detail))
-
-
-def _files_of_manifest(manifest: ManifestFile) -> list[str]:
-    """Return the manifest's path, and those of the files beside it from which its reader takes text."""
-    paths = [manifest.path]
-    if _is_kaldi(manifest):
-        paths += [manifest.sibling(name) for name in ("text", "text.ctc", "text.prev")]
-    elif _TAR_SUFFIX.search(manifest.path):  # YODAS has an archive's text in files of the same number
-        subset, stem = posixpath.dirname(manifest.folder), posixpath.basename(manifest.path).partition(".")[0]
-        names = (f"text/{stem}.json", f"text/{stem}.txt", f"duration/{stem}.txt", f"metadata/{stem}.parquet")
-        paths += [storage.join(subset, name) for name in names]
-    return paths
 
 
 class _TestSetReader:
@@ -130,7 +116,7 @@ class _TestSetReader:
                 raise ValueError(fault.detail)
             is_complete = False
         self._passages += [Passage(tuple(sentences), language) for language, sentences in texts.items()]
-        self._handled_paths.update(_files_of_manifest(manifest))
+        self._handled_paths.update(files_read_with(manifest))
         # A build takes one text field of a row, and a translation only if its language is known. Here all count.
         if not is_complete or (_TABLE_SUFFIX.search(manifest.path) and not is_owsmith_corpus):
             self._passages += read_text_file(manifest.sibling("text") if _is_kaldi(manifest) else manifest.path)
@@ -140,7 +126,7 @@ class _TestSetReader:
         with storage.open_to_read(path) as file, tarfile.open(fileobj=file) as archive:
             for member in archive:
                 name = posixpath.basename(member.name)
-                if member.isfile() and _is_media(name):
+                if member.isfile() and is_media_name(name):
                     self._unlisted_audio.append(AudioLocation(path, "tar", posixpath.splitext(member.name)[0]))
                 elif member.isfile() and not (name.startswith(".") or _FILE_WITHOUT_TEXT.fullmatch(name)):
                     raise ValueError(f"it holds {name}, so unpack it")
@@ -152,7 +138,7 @@ class _TestSetReader:
             if path in self._handled_paths or storage.real_path(path) in listed:
                 continue
             with _errors_as_user_errors(path):
-                if _is_media(path):
+                if is_media_name(path):
                     self._unlisted_audio.append(AudioLocation(path))
                 elif _TAR_SUFFIX.search(path):
                     self._read_archive(path)
@@ -170,7 +156,7 @@ class _TestSetReader:
                 folders.clear()
                 continue
             for name in names:
-                if not name.startswith(".") and (_is_media(name) or not _FILE_WITHOUT_TEXT.fullmatch(name)):
+                if not name.startswith(".") and (is_media_name(name) or not _FILE_WITHOUT_TEXT.fullmatch(name)):
                     files.append(storage.join(folder, name))
         return files
 
@@ -181,6 +167,8 @@ class _TestSetReader:
         files = [] if is_folder else [path]
         for item in find_inputs(path):
             if isinstance(item, ManifestFile):
+                if item.reader is read_stm:  # as a text file, it gives its spans to audio that lies anywhere in the set
+                    continue
                 with _errors_as_user_errors(item.path):
                     self._read_manifest(item, is_owsmith_corpus)
             elif item.media:  # its captions count even if they are named like a file without test text
@@ -194,7 +182,7 @@ class _TestSetReader:
         segments: dict[str, list[Span]] = defaultdict(list)
         for passage in self._passages:
             for file, span in passage.segments:
-                segments[file_stem(file) if _is_media(file) else file].append(span)
+                segments[file_stem(file) if is_media_name(file) else file].append(span)
         clips = [ExcludedAudio(audio, spans or [WHOLE_FILE]) for audio, spans in self._listed_spans.items()]
         for audio in self._unlisted_audio:
             stem = posixpath.basename(audio.member) or file_stem(audio.path)

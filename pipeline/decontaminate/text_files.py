@@ -22,7 +22,8 @@ from owsmith.pipeline.decontaminate.text_fields import (
     parquet_records,
     parse_records,
 )
-from owsmith.pipeline.ingest.parsing import parse_seconds, parse_span, read_text_lines
+from owsmith.pipeline.ingest.formats.stm import parse_stm_line
+from owsmith.pipeline.ingest.parsing import parse_span, read_text_lines
 from owsmith.schemas.errors import BadRecording
 from owsmith.schemas.reasons import Reason
 from owsmith.schemas.recording import Span
@@ -42,8 +43,6 @@ _CERTAIN_ID = re.compile(r"\s*(?=\S*\d)\S*[-_]\S*\s+")
 _LIKELY_ID = re.compile(rf"\s*(?:{_TIME}\s+{_TIME}\s+|(?:\( ?)?(?=[\w./-]*[\d_])[\w./-]+[\s,;:|)]+)", re.ASCII)
 _MAX_WORD_LIKE_ID_CHARACTERS = 10  # an id such as "1984" or "MP3" may be the sentence's first word
 _KALDI_KEY = re.compile(r"\s*\S+\s*")
-_STM_LABEL = re.compile(r"^<[^<>]*>\s*")
-_STM_UNSCORED = "ignore_time_segment_in_scoring"
 
 
 def _is_in_most_lines(lines: list[str], separator: str) -> bool:
@@ -161,11 +160,10 @@ def _parse_nist(lines: NumberedLines, is_ctm: bool) -> list[Passage]:
                     continue
                 span = parse_span(start, duration)
             else:
-                file, channel, _, start, end, *words = line.split()
-                span, text = Span(parse_seconds(start), parse_seconds(end)), _STM_LABEL.sub("", " ".join(words))
+                file, channel, _, span, text = parse_stm_line(line)
         except ValueError as error:
             raise ValueError(f"line {number} is not {'CTM' if is_ctm else 'STM'}") from error
-        if text and text.lower() != _STM_UNSCORED:
+        if text:
             tracks[file, channel].append((span, text))
     passages = []
     for (file, _), track in tracks.items():

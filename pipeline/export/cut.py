@@ -13,6 +13,7 @@ from owsmith.pipeline.corpus.manifest import Totals
 from owsmith.pipeline.corpus.totals import window_totals
 from owsmith.pipeline.evidence import load_evidence
 from owsmith.pipeline.export.rows import window_rows
+from owsmith.pipeline.export.sound_quality import sound_quality
 from owsmith.pipeline.ingest.archives import UnpackedFiles, recording_fingerprint
 from owsmith.pipeline.ingest.concatenated_audio import decode_recording
 from owsmith.pipeline.runtime.spare_cores import map_on_spare_cores
@@ -51,13 +52,13 @@ def clips_path(work: str, recording_id: str, ending: str = "") -> str:
 
 
 def _with_audio(rows: list[Row], audio: Audio, codec: str) -> Iterator[pa.RecordBatch]:
-    """Yield each row with its encoded audio, as a batch of one."""
+    """Yield each row with its encoded audio and the measures of it, as a batch of one."""
 
     def batch(row: Row) -> pa.RecordBatch:
         first = round(row["start"] * SAMPLE_RATE)
-        content = encode(audio.pcm(first, first + round(row["duration"] * SAMPLE_RATE)), codec)
-        clip = {"bytes": content, "path": f"{row['id']}.{codec}"}
-        return pa.RecordBatch.from_pylist([row | {"audio": clip}], WINDOW_SCHEMA)
+        pcm = audio.pcm(first, first + round(row["duration"] * SAMPLE_RATE))
+        clip = {"bytes": encode(pcm, codec), "path": f"{row['id']}.{codec}"}
+        return pa.RecordBatch.from_pylist([row | sound_quality(pcm) | {"audio": clip}], WINDOW_SCHEMA)
 
     for done in range(0, len(rows), _ENCODED_AT_ONCE):
         progress = done / len(rows), min(done + _ENCODED_AT_ONCE, len(rows)) / len(rows)

@@ -99,6 +99,8 @@ def _measurement_columns(line: Line, track: Track, score: float) -> Row:
         "witness_rival": line.whisper_scores and line.whisper_scores.competing_margin,
         "label_source": track.label_source,
         "corrected": line.corrected,
+        "speaker": line.speaker or None,
+        "sung": line.sung,
         "target_language": track.subtitle_language or None,
     }
     alignment, has_text = line.alignment, track.kind != TrackKind.UNLABELLED
@@ -171,6 +173,8 @@ def _entry(packed: PackedRecording, recipe: Recipe) -> tuple[Row, list[Row]]:
     row = _recording_row(recording, _fault(selection, evidence, milliseconds), milliseconds) | asdict(captions.signs)
     row |= {
         "track": captions.name,
+        "audio_stream": evidence.source.stream,
+        "audio_channel": evidence.source.channel,
         "language": captions.language,
         "language_tagged": captions.language_tagged,
         "language_read": captions.language_read,

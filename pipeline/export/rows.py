@@ -35,6 +35,7 @@ def _common_columns(recording: Recording, span: Span, language: str, target: str
         "author": recording.author,
         "source_url": recording.source_url,
         "label_error": None,
+        "sung": False,
     }
 
 
@@ -58,12 +59,12 @@ def _repairs(track: Track, lines: list[Line], is_matched_track: bool) -> list[st
 
 
 def _segments(lines: list[Line], window_start: float) -> list[Row]:
-    """Return each line's text with its times from the start of the window."""
+    """Return each line's text and speaker, with its times from the start of the window."""
     segments = []
     for line in lines:
         if line.alignment:
             start, end = (round(time - window_start, 3) for time in line.alignment.span)
-            segments.append({"start": start, "end": end, "text": line.text})
+            segments.append({"start": start, "end": end, "text": line.text, "speaker": line.speaker or None})
     return segments
 
 
@@ -104,6 +105,7 @@ def _labelled_row(
         "prev_text": previous_text if window.follows else None,
         "label_source": "uploaded" if is_matched_track else track.label_source,
         "score": score,
+        "sung": any(line.sung for line in lines),
         "machine_made": track.kind == TrackKind.PSEUDO_LABELS or (track.machine_made and not is_matched_track),
         "repairs": _repairs(track, lines, is_matched_track),
     }

@@ -6,6 +6,7 @@ from owsmith.models.scoring.line_model import predict
 from owsmith.pipeline.evidence import load_evidence
 from owsmith.pipeline.filter.features import TrackNorms, line_features
 from owsmith.pipeline.filter.rules import TrackRules, is_unrelated, policy_reason, unaligned_reasons
+from owsmith.pipeline.text.masked_words import has_masked_word
 from owsmith.schemas.evidence import Evidence, Line, LineAlignment, LineScores, Track, TrackKind
 from owsmith.schemas.reasons import MISLABELLED, Reason, Rule
 from owsmith.schemas.recipe import Recipe
@@ -74,6 +75,8 @@ def _judge_track(track: Track, evidence: Evidence, recipe: Recipe) -> list[Judge
     track_judge, judged = _TrackJudge(track, recipe), []
     for line, unaligned in zip(track.lines, unaligned_reasons(track, evidence.duration), strict=True):
         result = track_judge.judge(line, line.alignment) if line.alignment else track_judge.unaligned(unaligned)
+        if has_masked_word(line.text):
+            result = JudgedLine(Reason.MASKED_WORD)
         policy = policy_reason(line, unaligned, track, evidence, recipe)
         judged.append(result._replace(reason=policy, rule=None) if policy else result)
     return judged

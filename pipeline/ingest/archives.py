@@ -46,7 +46,7 @@ _EXTENDED_HEADER_TYPES = (
     tarfile.GNUTYPE_LONGLINK,
 )
 _DAMAGED_ARCHIVE_ERRORS = (tarfile.TarError, EOFError, zlib.error, gzip.BadGzipFile, pa.ArrowInvalid)
-_NON_AUDIO_SUFFIXES = (".json", ".txt", ".nodata", ".nometa")
+_NON_AUDIO_SUFFIXES = (".json", ".txt", ".nodata", ".nometa", ".cls", ".npy", ".npz", ".pt", ".pth", ".jpg", ".png")
 _COMMAND_TIMEOUT_SECONDS = 3600
 _CHUNK_BYTES = 2**20
 _MAX_HEADER_BYTES = 2**20
@@ -83,27 +83,41 @@ class _BoundedTarInfo(tarfile.TarInfo):
 def _match_tar_entry(entry: tarfile.TarInfo, wanted: Collection[Member]) -> Member | None:
     """Return the wanted member that a tar entry holds, matching its name with its folders and then without."""
     stem, suffix = posixpath.splitext(entry.name)
-    if entry.isfile() and suffix not in _NON_AUDIO_SUFFIXES:
-        for name in (stem, posixpath.basename(stem)):
+    if suffix not in _NON_AUDIO_SUFFIXES:
+        for name in (stem, stem.removeprefix("./"), posixpath.basename(stem)):
             if (name, 0) in wanted:
                 return name, 0
     return None
 
 
-def _tar_members(path: str, wanted: Collection[Member]) -> Iterator[tuple[Member, Content]]:
-    """Yield the wanted members of a tar, in the order in which they are stored."""
+def _tar_entries(path: str) -> Iterator[tuple[tarfile.TarInfo, tarfile.TarFile]]:
     with storage.open_to_read(path) as file, tarfile.open(fileobj=file, tarinfo=_BoundedTarInfo) as archive:
         for count, entry in enumerate(iter(archive.next, None)):
             if count == MAX_MEMBERS:
                 raise _ArchiveTooLarge(f"is over the limit of {MAX_MEMBERS:,} members")
             archive.members.clear()  # type: ignore[attr-defined]
-            member = _match_tar_entry(entry, wanted)
-            if member is None:
-                continue
-            if entry.size > MAX_MEMBER_BYTES:
-                yield member, f"holds it as a member over the limit of {MAX_MEMBER_BYTES >> 30} GiB"
-            elif content := archive.extractfile(entry):
-                yield member, content
+            if entry.isfile():
+                yield entry, archive
+
+
+def tar_entries(path: str) -> Iterator[tuple[tarfile.TarInfo, tarfile.TarFile]]:
+    """Yield the header of each file in a tar, with the open archive. Raises `BadRecording` if it is too large."""
+    try:
+        yield from _tar_entries(path)
+    except _ArchiveTooLarge as error:
+        raise BadRecording(Reason.TOO_LARGE, f"{posixpath.basename(path)} {error}: split it") from error
+
+
+def _tar_members(path: str, wanted: Collection[Member]) -> Iterator[tuple[Member, Content]]:
+    """Yield the wanted members of a tar, in the order in which they are stored."""
+    for entry, archive in _tar_entries(path):
+        member = _match_tar_entry(entry, wanted)
+        if member is None:
+            continue
+        if entry.size > MAX_MEMBER_BYTES:
+            yield member, f"holds it as a member over the limit of {MAX_MEMBER_BYTES >> 30} GiB"
+        elif content := archive.extractfile(entry):
+            yield member, content
 
 
 def _parquet_members(path: str, row_group: int, wanted: Collection[Member]) -> Iterator[tuple[Member, Content]]:

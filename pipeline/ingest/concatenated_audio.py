@@ -12,18 +12,23 @@ from owsmith.pipeline.ingest.archives import UnpackedFiles, open_location
 from owsmith.schemas.errors import BadRecording
 from owsmith.schemas.evidence import Gap, Line
 from owsmith.schemas.reasons import Reason
-from owsmith.schemas.recording import AudioLocation, AudioPart, Cue, Recording, Span, Translation
+from owsmith.schemas.recording import AudioLocation, AudioPart, AudioSource, Cue, Recording, Span, Translation
 from owsmith.schemas.units import Seconds
 
 _MAX_ROUNDING_SECONDS: Seconds = 0.02  # manifests round their times, so parts this close have no gap between them
+_MAX_PADDING_SECONDS: Seconds = 0.15  # by which a codec may lengthen a clip
 _MAX_PAUSE_SECONDS: Seconds = 2.0  # a longer gap between consecutive parts may have held speech
 _PLACEHOLDER_SECONDS: Seconds = 1.0  # stands for audio of unknown length that is left out or cannot be decoded
 _MAX_TRANSCRIPT_OVERLAP_SECONDS: Seconds = 1.0
 
 
 def _shift_cues(cues: Sequence[Cue], part_span: Span) -> list[Cue]:
-    """Convert a part's cues to the recording's time. A lone cue without times covers the whole part."""
-    if len(cues) == 1 and not cues[0].span:
+    """Convert a part's cues to the recording's time. A lone cue without times covers the whole part.
+
+    So does one that is as long as the part: its times say where a clip was cut from.
+    """
+    length = part_span.end - part_span.start
+    if len(cues) == 1 and (not (span := cues[0].span) or abs(span.end - span.start - length) < _MAX_PADDING_SECONDS):
         return [replace(cues[0], span=part_span)]
     shifted = []
     for cue in cues:
@@ -123,9 +128,10 @@ def decode_recording(recording: Recording, files: UnpackedFiles) -> Iterator[Con
             if start - end > _MAX_ROUNDING_SECONDS:
                 is_pause = part.follows and start - end <= _MAX_PAUSE_SECONDS
                 decoded.gaps.append(Gap(Span(round(end, 3), round(start, 3)), is_pause))
+            source = recording.source if part.audio.channel is None else AudioSource(channel=part.audio.channel)
             try:
                 with open_location(part.audio, files) as file:
-                    span = audio.insert_file(file, start, part.audio.channel)
+                    span = audio.insert_file(file, start, source)
             except BadRecording as error:
                 if error.reason in (Reason.TOO_LARGE, Reason.FAILED):
                     raise

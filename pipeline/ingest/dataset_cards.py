@@ -18,7 +18,7 @@ from owsmith.io.text_files import open_text
 from owsmith.pipeline.ingest.metadata_fields import stated_licenses, stated_splits
 from owsmith.schemas.licenses import UNKNOWN
 
-_CARD_NAME = "README.md"
+CARD_NAME = "README.md"
 _MAX_LEVELS_ABOVE_INPUT = 3  # an input may be a dataset's data/<language>/<split>/
 _TOP_LEVEL_KEY = re.compile(r"^(?=[^\s#\]}-])", re.M)
 
@@ -98,7 +98,7 @@ def _card_from_listing(folder: str, folders: list[str], names: list[str]) -> Dat
     """Read the card of a folder whose sub-folders and file names are known. Return None if it has none."""
     if is_corpus(folders, names):
         return DatasetCard(is_owsmith_corpus=True)
-    card_names = [name for name in names if name.casefold() == _CARD_NAME.casefold()]
+    card_names = [name for name in names if name.casefold() == CARD_NAME.casefold()]
     if not card_names:
         return None
     entries = []
@@ -110,7 +110,7 @@ def _card_from_listing(folder: str, folders: list[str], names: list[str]) -> Dat
 def _find_card(folder: str, root: str) -> DatasetCard | None:
     """Read the card of a folder that has not been listed. Return None if it has none."""
     with suppress(PermissionError):  # a folder above the input may be another user's
-        if storage.is_file_above(storage.join(folder, _CARD_NAME), root):
+        if storage.is_file_above(storage.join(folder, CARD_NAME), root):
             return _card_from_listing(folder, *storage.list_folder(folder))
     return None
 

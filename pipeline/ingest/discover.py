@@ -1,78 +1,42 @@
-"""Walk an input to find its media files and manifests, and detect the format of each manifest."""
+"""Walk an input to find its media files, its manifests, and the files that are neither."""
 
-import csv
 import posixpath
 import re
-import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from copy import deepcopy
 from dataclasses import replace
 from typing import NamedTuple
 
-import pyarrow.parquet as pq
-
 from owsmith.io import storage
 from owsmith.io.corpus import is_corpus, read_manifest, shard_files
-from owsmith.io.text_files import read_head
-from owsmith.pipeline.ingest.dataset_cards import DatasetCards
-from owsmith.pipeline.ingest.formats.kaldi import read_kaldi
-from owsmith.pipeline.ingest.formats.lhotse import JSON_MANIFEST_NAME, read_cuts, read_supervisions
-from owsmith.pipeline.ingest.formats.librispeech import read_librispeech
-from owsmith.pipeline.ingest.formats.parquet import find_audio_column, read_parquet
-from owsmith.pipeline.ingest.formats.tables import find_header, read_nemo, read_table
-from owsmith.pipeline.ingest.formats.yodas import YODAS_ARCHIVE, read_yodas
-from owsmith.pipeline.ingest.manifests import ManifestFile, Utterance
-from owsmith.pipeline.ingest.media_files import FileGroup, group_files
-from owsmith.schemas.errors import BadRecording, StorageError
+from owsmith.pipeline.ingest.dataset_cards import CARD_NAME, DatasetCards
+from owsmith.pipeline.ingest.detect import Reader, with_detected_reader
+from owsmith.pipeline.ingest.formats.lhotse import read_cuts
+from owsmith.pipeline.ingest.formats.parquet import read_parquet
+from owsmith.pipeline.ingest.formats.tables import read_nemo
+from owsmith.pipeline.ingest.manifests import ManifestFile
+from owsmith.pipeline.ingest.media_files import FileGroup, group_files, is_media_name
+from owsmith.schemas.corpus import TAKEDOWNS_FILE
 
-Reader = Callable[[ManifestFile], Iterator[Utterance]]
-
-_TABLE_NAME = re.compile(r"\.(tsv|csv|txt)(\.gz)?$", re.I)
 _COMMON_VOICE_UNVALIDATED = ("invalidated.tsv", "other.tsv")
-# A JSON manifest's format is recognised by searching the start of the file for these patterns.
-_JSON_READERS: dict[str, Reader] = {
-    r'"audio_file(path|name)"\s*:|^\s*\{.*"file_name"\s*:': read_nemo,
-    r'"type"\s*:\s*"\w*Cut"|"supervisions"\s*:': read_cuts,
-    r'"recording_id"\s*:[^{}]*"start"\s*:[^{}]*"channel"\s*:': read_supervisions,
-}
 _SHARD_READERS: dict[str, Reader] = {"parquet": read_parquet, "shar": read_cuts, "audio": read_nemo}
-# gzip and Arrow report a damaged file as an OSError too. A failure of the storage is told by its type, `StorageError`.
-_READ_ERRORS = (BadRecording, ValueError, LookupError, TypeError, EOFError, zlib.error, csv.Error, OSError)
 
 
-def _detect_reader(path: str) -> Reader | None:
-    """Return the reader for a file, judging by its name and its first bytes, or None if it is not a manifest."""
-    name = posixpath.basename(path)
-    if name == "wav.scp":
-        return read_kaldi
-    if name.endswith(".trans.txt"):
-        return read_librispeech
-    if YODAS_ARCHIVE.fullmatch(path):
-        return read_yodas
-    if name.lower().endswith(".parquet"):
-        with storage.open_to_read(path) as file:
-            return read_parquet if find_audio_column(pq.read_schema(file)) else None
-    if _TABLE_NAME.search(name):
-        return read_table if find_header([line for line in read_head(path).splitlines() if line]) else None
-    if JSON_MANIFEST_NAME.search(name):
-        head = read_head(path).lstrip("\ufeff")
-        for pattern, reader in _JSON_READERS.items():
-            if re.search(pattern, head):
-                return reader
-    return None
+class OtherFile(NamedTuple):
+    """A file that is neither media, captions nor a manifest, or a folder that may not be read."""
+
+    root: str  # the input that it was found in
+    folder: str
+    name: str  # that of a folder ends in a slash
 
 
-def _as_manifest(root: str, path: str, cards: DatasetCards) -> ManifestFile | None:
+Found = FileGroup | ManifestFile | OtherFile
+
+
+def _as_manifest(root: str, path: str, cards: DatasetCards, columns: Mapping[str, str]) -> ManifestFile | None:
     """Return a file as a manifest, or None if it is not one."""
-    try:
-        reader = _detect_reader(path)
-    except StorageError:
-        raise
-    except _READ_ERRORS:  # reading it will fail again, and that failure goes to the ledger
-        reader = read_parquet if path.endswith(".parquet") else read_nemo
-    if reader is None:
-        return None
-    return ManifestFile(root, path, reader, cards=cards.applying_to(root, posixpath.dirname(path)))
+    manifest = with_detected_reader(ManifestFile(root, path, read_nemo, columns=columns))
+    return manifest and replace(manifest, cards=cards.applying_to(root, manifest.folder))
 
 
 def _corpus_shards(root: str, cards: DatasetCards) -> Iterator[ManifestFile]:
@@ -103,94 +67,85 @@ def _folders_to_search(folders: list[str], names: list[str]) -> list[str]:
 
 
 class ListingTask(NamedTuple):
-    """The share of an input that one call of `find_inputs` lists."""
+    """The share of the inputs that one call of `list_task` lists."""
 
-    root: str  # the input, or its folder if it is a file
-    path: str  # the input
-    sub_folder: str  # empty for the files directly in the input
+    root: str  # an input, or the folder of the inputs that are files
+    sub_folder: str  # only this one is searched; empty for the files directly in `root`
     cards: DatasetCards
+    named_files: frozenset[str] = frozenset()  # the names of the inputs that are files; nothing else is then listed
 
 
 def listing_tasks(paths: Iterable[str]) -> Iterator[ListingTask]:
-    """Divide inputs by sub-folder, so that many workers can list them.
+    """Divide inputs by sub-folder, so that many workers can list them. Files that share a folder share a task.
 
     The dataset cards in and above each input are read here, once for all of its tasks.
     """
-    cards = DatasetCards()
+    cards, named_files = DatasetCards(), dict[str, set[str]]()
     for path in paths:
-        root, sub_folders = posixpath.dirname(path), [""]
-        if storage.is_folder(path):
-            root = path
-            folders, names = storage.list_folder(path)
-            cards.add_listing(path, folders, names)
-            if not is_corpus(folders, names):
-                sub_folders += [name for name in _folders_to_search(folders, names) if not name.startswith(".")]
-        for sub_folder in sub_folders:
-            yield ListingTask(root, path, sub_folder, cards.applying_to(root, root))
+        if not storage.is_folder(path):
+            folder, name = posixpath.split(path)
+            named_files.setdefault(folder, set()).add(name)
+            continue
+        folders, names = storage.list_folder(path)
+        cards.add_listing(path, folders, names)
+        searched = [] if is_corpus(folders, names) else _folders_to_search(folders, names)
+        for sub_folder in ["", *(name for name in searched if not name.startswith("."))]:
+            yield ListingTask(path, sub_folder, cards.applying_to(path, path))
+    for folder, files in named_files.items():
+        yield ListingTask(folder, "", cards.applying_to(folder, folder), frozenset(files))
 
 
-def _find_file(path: str, cards: DatasetCards) -> Iterator[FileGroup | ManifestFile]:
-    """Yield the manifest, or the media file with its captions, that the user gave as an input."""
-    folder, name = posixpath.split(path)
+def _find_named_files(
+    folder: str, named: frozenset[str], cards: DatasetCards, columns: Mapping[str, str]
+) -> Iterator[Found]:
+    """Yield the manifests, and the media files with their captions, that the user gave as inputs."""
     folders, names = storage.list_folder(folder)
     cards.add_listing(folder, folders, names)
-    if manifest := _as_manifest(folder, path, cards):
-        yield replace(manifest, is_explicit=True)
-    for group in _file_groups(folder, folder, names, cards):
-        if group.media == name:
-            yield group
+    for name in sorted(named):
+        if manifest := _as_manifest(folder, storage.join(folder, name), cards, columns):
+            yield replace(manifest, is_explicit=True)
+    yield from (group for group in _file_groups(folder, folder, names, cards) if group.media in named)
 
 
 def _find_in_folder(
-    root: str, folder: str, folders: list[str], names: list[str], cards: DatasetCards
-) -> Iterator[FileGroup | ManifestFile]:
-    """Yield the file groups and the manifests that lie directly in one folder."""
+    root: str, folder: str, folders: list[str], names: list[str], cards: DatasetCards, columns: Mapping[str, str]
+) -> Iterator[Found]:
+    """Yield what lies directly in one folder."""
     groups = _file_groups(root, folder, names, cards)
     yield from groups
-    skipped = {name for group in groups for name, _ in group.captions}
-    if "clips" in folders:
-        skipped.update(_COMMON_VOICE_UNVALIDATED)
+    grouped = {name for group in groups for name in group.names}
     for name in names:
-        if name.startswith(".") or name in skipped:
+        if name.startswith(".") or name in grouped or name in (CARD_NAME, TAKEDOWNS_FILE) or is_media_name(name):
             continue
-        if manifest := _as_manifest(root, storage.join(folder, name), cards):
-            yield manifest
+        is_unvalidated = name in _COMMON_VOICE_UNVALIDATED and "clips" in folders
+        manifest = None if is_unvalidated else _as_manifest(root, storage.join(folder, name), cards, columns)
+        yield manifest or OtherFile(root, folder, name)
 
 
-def find_inputs(
-    path: str, sub_folder: str | None = None, cards: DatasetCards | None = None
-) -> Iterator[FileGroup | ManifestFile]:
-    """Yield the media files, grouped with their captions, and the manifests of one input.
-
-    Args:
-        path: A folder, which is searched recursively, or a single file.
-        sub_folder: Search only this sub-folder of `path`. If empty, search only the files directly in `path`.
-        cards: The dataset cards that have been read already.
-    """
-    cards = deepcopy(cards) if cards else DatasetCards()  # Beam forbids changing an element
-    if not storage.is_folder(path):
-        yield from _find_file(path, cards)
+def list_task(task: ListingTask, columns: Mapping[str, str]) -> Iterator[Found]:
+    """Yield all that a task covers. `columns` is the recipe's `input.columns`."""
+    root, sub_folder, cards = task.root, task.sub_folder, deepcopy(task.cards)  # Beam forbids changing an element
+    if task.named_files:
+        yield from _find_named_files(root, task.named_files, cards, columns)
         return
+    denied: list[str] = []
     if sub_folder:
-        listings = storage.walk(storage.join(path, sub_folder), frozenset([storage.real_path(path)]))
+        listings = storage.walk(storage.join(root, sub_folder), frozenset([storage.real_path(root)]), denied)
     else:
-        listings = storage.walk(path)
+        listings = storage.walk(root)
     for folder, folders, names in listings:
         cards.add_listing(folder, folders, names)
         if is_corpus(folders, names):
-            if folder == path:  # a corpus that merely lies within the input was most likely built from it
-                yield from _corpus_shards(path, cards)
+            if folder == root:  # a corpus that merely lies within the input was most likely built from it
+                yield from _corpus_shards(root, cards)
             folders.clear()
         else:
-            yield from _find_in_folder(path, folder, folders, names, cards)
+            yield from _find_in_folder(root, folder, folders, names, cards, columns)
             folders[:] = [] if sub_folder == "" else _folders_to_search(folders, names)
+    yield from (OtherFile(root, posixpath.dirname(path), f"{posixpath.basename(path)}/") for path in denied)
 
 
-def read_utterances(manifest: ManifestFile) -> Iterator[Utterance]:
-    """Yield a manifest's utterances. If the file is damaged, yield those before the damage and then a faulty one."""
-    try:
-        yield from manifest.reader(manifest)
-    except StorageError:
-        raise
-    except _READ_ERRORS as error:
-        yield manifest.faulty_utterance(manifest.name, error)
+def find_inputs(path: str, columns: Mapping[str, str] | None = None) -> Iterator[FileGroup | ManifestFile]:
+    """Yield the media files, grouped with their captions, and the manifests of a file or of a folder at any depth."""
+    for task in listing_tasks([path]):
+        yield from (found for found in list_task(task, columns or {}) if not isinstance(found, OtherFile))

@@ -13,7 +13,7 @@ from owsmith.schemas.recording import AudioLocation, AudioPart, Recording
 
 # Only the ids of LibriSpeech and LJSpeech are known to number consecutive speech. In most corpora, `speaker_002` does
 # not follow `speaker_001`.
-_CONSECUTIVE_ID = re.compile(r"(?P<id>\d+-\d+|LJ\d{3})-(?P<number>\d{4})")
+_CONSECUTIVE_ID = re.compile(r"(?P<id>[1-9]\d*-[1-9]\d*|LJ\d{3})-(?P<number>0\d{3})")  # and so not a date
 YODAS_ID = re.compile(r"(?P<id>.+)-(?P<number>\d{5,})-(?P<start>\d{8,})-(?P<end>\d{8,})")  # times in 10 ms
 OWSM_ID = re.compile(r"(?P<id>.+)_(?P<start>\d{9})_(?P<end>\d{9})(_[a-z]{2,3}_(asr|st_[a-z]{2,3}))?")  # times in ms
 

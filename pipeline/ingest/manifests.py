@@ -3,7 +3,7 @@
 import os
 import posixpath
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
@@ -55,7 +55,12 @@ def _sanitise_part(part: AudioPart, utterance_id: str) -> AudioPart:
 
     def sanitise(cues: tuple[Cue, ...]) -> tuple[Cue, ...]:
         return tuple(
-            Cue(escape_surrogates(cue.text), cue.span, escape_surrogates(cue.utterance or utterance_id)) for cue in cues
+            Cue(
+                escape_surrogates(cue.text),
+                cue.span,
+                *map(escape_surrogates, (cue.utterance or utterance_id, cue.speaker)),
+            )
+            for cue in cues
         )
 
     translations = tuple(
@@ -77,6 +82,7 @@ class ManifestFile:
     reader: Callable[[ManifestFile], Iterator[Utterance]]
     is_explicit: bool = False  # the user gave this very file as an input, and not a folder that holds it
     allow_pipes: bool = False  # whether entries may get their audio from a shell command
+    columns: Mapping[str, str] = field(default_factory=dict, compare=False)  # the recipe's `input.columns`
     cards: DatasetCards = field(default_factory=DatasetCards, compare=False)
     _resolved_folders: dict[tuple[str, str], str] = field(default_factory=dict, compare=False)
     _licenses_by_folder: dict[str, frozenset[str]] = field(default_factory=dict, compare=False)
@@ -186,7 +192,7 @@ class ManifestFile:
             recording_id: The id of the audio in `part`.
             part: The audio and its text.
             parent: The longer recording that the audio was cut from, if any.
-            segment_id: The utterance's own id, if it is only a segment of the audio.
+            segment_id: The utterance's own id, if it has one apart from the audio's.
             rows: The manifest's entries for the utterance, which may state licences and splits.
             license: The corpus's licence, used if the rows state none.
             **recording_fields: Fields of `Recording`. Those that are None or empty keep their defaults.

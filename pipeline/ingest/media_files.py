@@ -40,6 +40,12 @@ class FileGroup:
     other_entries: Recording | None = None  # sums up what manifests, and other paths to the media file, state of it
 
     @property
+    def names(self) -> list[str]:
+        """The names of all its files."""
+        names = self.media, self.metadata, *self.extra_metadata, *(name for name, _ in self.captions)
+        return [name for name in names if name]
+
+    @property
     def sidecars(self) -> list[str]:
         """The paths of all its metadata files."""
         return [posixpath.join(self.folder, name) for name in (self.metadata, *self.extra_metadata) if name]
@@ -52,6 +58,11 @@ class _MediaFile(NamedTuple):
 
 _MediaByStem = dict[str, list[_MediaFile]]
 _StemIndex = dict[str, list[str]]  # the stems that share each `_fold_name`
+
+
+def is_media_name(name: str) -> bool:
+    """Return whether a file's suffix is that of audio or video."""
+    return posixpath.splitext(name)[1].lower() in MEDIA_SUFFIXES
 
 
 def usual_sidecar_paths(media_path: str) -> list[str]:

@@ -123,14 +123,19 @@ def apply_sidecars(recording: Recording, paths: Sequence[str]) -> tuple[Recordin
 
 
 def _apply_media_header(recording: Recording, group: FileGroup) -> Recording:
-    """Add the media file's duration and file fingerprint. Raises `BadRecording` if it is absent or unfinished."""
+    """Add the media file's duration, subtitles and fingerprint. Raises `BadRecording` if it is absent or unfinished."""
     if group.unfinished:
         raise BadRecording(Reason.PARTIAL_DOWNLOAD, "the download did not finish")
     if group.media is None:
         raise BadRecording(Reason.NO_AUDIO, "no media file has this name")
     header = read_header(recording.path)
+    streams = [CaptionFile(recording.path, to_iso639_3(tag), stream=index) for index, tag in header.subtitles.items()]
+    if header.has_picture_subtitles and not (streams or group.captions):
+        cause = "its subtitle streams are pictures: convert one to text with an OCR tool"
+        recording = replace(recording, fault=recording.fault or Fault(Reason.NO_CAPTIONS, cause))
     return replace(
         recording,
+        tracks=tuple(streams),
         stamp=storage.file_fingerprint(recording.path),
         duration=header.duration or recording.duration,
         expected_duration=max(recording.expected_duration, header.duration if header.exact else 0.0),
@@ -203,16 +208,17 @@ def describe_recording(group: FileGroup, permitted: tuple[str, ...], default_lic
     if group.media is None and metadata.get("_type") == "playlist":
         return None
     recording = resolve_license(recording, permitted, default_license)
-    fault = recording.fault
     try:
         recording = _apply_media_header(recording, group)
+        fault = recording.fault
     except (BadRecording, FileNotFoundError, PermissionError) as error:
-        fault = fault or _as_fault(error, Reason.CORRUPT_AUDIO)
+        fault = recording.fault or _as_fault(error, Reason.CORRUPT_AUDIO)
     tracks = tuple(
         CaptionFile(storage.join(group.folder, name), to_iso639_3(tag), _is_automatic(tag, metadata))
         for name, tag in group.captions
         if not _NOT_SPEECH_TRACK.search(name.removeprefix(group.stem))
     )
+    tracks += recording.tracks
     if not fault and not tracks:
         cause = "its tracks are descriptions or chapters" if group.captions else "no caption file has this name"
         fault = Fault(Reason.NO_CAPTIONS, cause)

@@ -8,6 +8,7 @@ from typing import Any
 
 from owsmith.io import storage
 from owsmith.io.text_files import open_decompressed, open_text, read_head
+from owsmith.pipeline.captions.webvtt import parse_timestamp
 from owsmith.schemas.corpus import Row
 from owsmith.schemas.errors import BadRecording
 from owsmith.schemas.reasons import Reason
@@ -28,8 +29,10 @@ def escape_surrogates(text: str) -> str:
 
 
 def parse_seconds(value: Any) -> Seconds:
-    """Parse a time as JSON or a spreadsheet writes it. The last point or comma is the decimal separator."""
-    if isinstance(value, str):
+    """Parse a time as JSON, a clock or a spreadsheet writes it. The last point or comma is the decimal separator."""
+    if isinstance(value, str) and ":" in value:
+        seconds = parse_timestamp(value)
+    elif isinstance(value, str):
         seconds = float(re.sub(r"\s|[.,'](?=.*[.,])", "", value).replace(",", "."))
     else:
         seconds = float(value)

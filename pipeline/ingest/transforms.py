@@ -10,9 +10,11 @@ from typing import Any, NamedTuple
 import apache_beam as beam
 
 from owsmith.io import storage
+from owsmith.pipeline.ingest import unread
 from owsmith.pipeline.ingest.archives import batch_key, unpack_audio
 from owsmith.pipeline.ingest.credits import Credit, add_credit, corpus_credits, credit_key
-from owsmith.pipeline.ingest.discover import ListingTask, find_inputs, listing_tasks, read_utterances
+from owsmith.pipeline.ingest.detect import files_read_with, read_utterances
+from owsmith.pipeline.ingest.discover import ListingTask, OtherFile, list_task, listing_tasks
 from owsmith.pipeline.ingest.join import join_key, join_utterances, share_provenance
 from owsmith.pipeline.ingest.manifest_recording import describe_crashed_manifest_recording, describe_manifest_recording
 from owsmith.pipeline.ingest.manifests import ManifestFile, Utterance
@@ -46,8 +48,8 @@ def _key_manifest(manifest: ManifestFile) -> tuple[str, ManifestFile]:
     return _file_key(*posixpath.split(manifest.path)), manifest
 
 
-def _key_file_group(group: FileGroup) -> tuple[str, FileGroup]:
-    return _file_key(group.folder, group.media or group.stem), group
+def _key_file(file: FileGroup | OtherFile) -> tuple[str, FileGroup | OtherFile]:
+    return _file_key(file.folder, file.name if isinstance(file, OtherFile) else file.media or file.stem), file
 
 
 def _key_by_audio(utterance: Utterance) -> tuple[str, Utterance]:
@@ -64,10 +66,20 @@ def _outermost(copies: Iterable[Any]) -> Any:
     return min(copies, key=lambda copy: (copy.root, copy.folder))
 
 
-def _read_once(keyed_copies: tuple[str, Iterable[ManifestFile]], allow_pipes: bool) -> Iterator[Utterance]:
-    """Read a manifest once, however many overlapping inputs hold it."""
+def _read_once(
+    keyed_copies: tuple[str, Iterable[ManifestFile]], allow_pipes: bool
+) -> Iterator[tuple[str, Utterance | None]]:
+    """Read a manifest once, however many overlapping inputs hold it, and yield its utterances by their audio.
+
+    Each archive or table that it uses is yielded with None, so that it is not reported as unread.
+    """
     _, copies = keyed_copies
-    return read_utterances(replace(_outermost(copies), allow_pipes=allow_pipes))
+    manifest = replace(_outermost(copies), allow_pipes=allow_pipes)
+    used_paths = set(files_read_with(manifest))
+    for utterance in read_utterances(manifest):
+        used_paths.update(part.audio.path for part in utterance.recording.parts if part.audio.kind in ("tar", "ark"))
+        yield _key_by_audio(utterance)
+    yield from ((_file_key(*posixpath.split(path)), None) for path in sorted(used_paths))
 
 
 def _add_other_entries(group: FileGroup, entries: list[Recording]) -> FileGroup:
@@ -78,13 +90,18 @@ def _add_other_entries(group: FileGroup, entries: list[Recording]) -> FileGroup:
     return replace(group, other_entries=assign_channel(summary, entries))
 
 
-def _choose_text_source(_: str, joined: dict[str, Iterable[Any]]) -> Iterator[FileGroup | Utterance]:
+def _choose_text_source(_: str, joined: dict[str, Iterable[Any]]) -> Iterator[FileGroup | Utterance | OtherFile]:
     """Yield either the file group or the manifest entries for one audio file, so that it is used only once.
 
     The file's own captions are preferred to a manifest's text, and that to no text. The licences and splits of
-    whichever is dropped carry over to the other.
+    whichever is dropped carry over to the other. Any other file is yielded if no manifest uses it.
     """
-    groups, utterances = list(joined["groups"]), list(joined["utterances"])
+    files, uses = list(joined["files"]), list(joined["uses"])
+    groups, utterances = [file for file in files if isinstance(file, FileGroup)], list(filter(None, uses))
+    if not (groups or utterances):
+        if not uses:
+            yield _outermost(files)
+        return
     if len(groups) == 1 and not utterances:
         yield groups[0]
         return
@@ -141,11 +158,12 @@ class ListRecordings(beam.PTransform):
 
     Args:
         inputs: Folders or files: media with captions, manifests in any supported format, or owsmith corpora.
-        recipe: The recipe, whose `input.licenses` are the permitted licences.
+        recipe: The recipe, whose `[input]` gives the permitted licences and the names of columns.
         license: The licence of recordings for which the input states none. It is permitted whatever the recipe says.
         allow_pipes: Whether to run the shell commands that Kaldi and Lhotse manifests give in place of audio files.
         only: If given, list only the recordings with these names (the ledger's `file` column). The audio files of
             the others are not opened.
+        unread_report: If given, the path of a JSON file to write, which counts the inputs' files that nothing reads.
     """
 
     def __init__(
@@ -155,10 +173,11 @@ class ListRecordings(beam.PTransform):
         license: str | None = None,
         allow_pipes: bool = False,
         only: Collection[str] | None = None,
+        unread_report: str | None = None,
     ) -> None:
         self._inputs = sorted({storage.absolute(path) for path in inputs})
         self._allow_pipes = allow_pipes
-        self._only = only
+        self._only, self._unread_report, self._columns = only, unread_report, recipe.input.columns
         default_license = normalise_license(license) if license else UNSPECIFIED
         self._licensing: dict[str, Any] = {"permitted": recipe.input.licenses, "default_license": default_license}
 
@@ -169,17 +188,27 @@ class ListRecordings(beam.PTransform):
             | beam.FlatMap(listing_tasks)
             | "Reshuffle listing tasks" >> Reshuffle()
         )
-        files = tasks | "Find" >> beam.FlatMap(lambda task: find_inputs(task.path, task.sub_folder, task.cards))
+        files = tasks | "Find" >> beam.FlatMap(list_task, self._columns).with_output_types(Any)
         utterances = (
             files
             | _only_instances(ManifestFile)
             | "Key manifests" >> beam.Map(_key_manifest)
             | "Group manifests" >> GroupByKey()
             | "Read" >> beam.FlatMap(_read_once, self._allow_pipes)
-            | beam.Map(_key_by_audio)
         )
-        groups = files | _only_instances(FileGroup) | "Key file groups" >> beam.Map(_key_file_group)
-        chosen = {"groups": groups, "utterances": utterances} | CoGroupByKey() | beam.FlatMapTuple(_choose_text_source)
+        keyed = (
+            files | beam.Filter(lambda found: not isinstance(found, ManifestFile)) | "Key files" >> beam.Map(_key_file)
+        )
+        chosen = (
+            {"files": keyed, "uses": utterances}
+            | CoGroupByKey()
+            | beam.FlatMapTuple(_choose_text_source).with_output_types(Any)
+        )
+        if self._unread_report:
+            counts = (
+                chosen | _only_instances(OtherFile) | beam.Map(unread.key_by_kind) | beam.CombinePerKey(unread.add_up)
+            )
+            _ = counts | beam.combiners.ToDict() | beam.Map(unread.write_report, self._unread_report)
         from_media = self._describe_media(
             chosen | "Files" >> beam.Filter(lambda element: isinstance(element, FileGroup))
         )

@@ -17,7 +17,7 @@ from owsmith.pipeline.ingest.manifest_recording import estimate_duration
 from owsmith.schemas.evidence import EVIDENCE_VERSION, Evidence
 from owsmith.schemas.reasons import UNUSABLE_CAPTIONS, Reason
 from owsmith.schemas.recipe import MeasureSettings
-from owsmith.schemas.recording import AudioPart, Failure, Fault, Recording
+from owsmith.schemas.recording import AudioPart, CaptionFile, Failure, Fault, Recording
 from owsmith.schemas.selection import Measured
 
 _log = logging.getLogger(__name__)
@@ -30,10 +30,12 @@ def key_digest(key: object) -> str:
     return hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()[:32]
 
 
-def _caption_digest(path: str) -> str | None:
-    """Return the SHA-256 of a caption file, or None if it cannot be opened."""
+def _caption_digest(track: CaptionFile) -> str | None:
+    """Return the SHA-256 of a caption file, or None if it cannot be opened. The audio's digest covers a stream."""
+    if track.stream is not None:
+        return str(track.stream)
     try:
-        with storage.open_to_read(path) as file:
+        with storage.open_to_read(track.path) as file:
             return hashlib.sha256(file.read(MAX_CAPTION_BYTES + 1)).hexdigest()
     except FileNotFoundError, PermissionError:
         return None
@@ -50,7 +52,7 @@ def _to_measured(recording: Recording, result: Evidence | Fault, evidence_path: 
     parts = tuple(replace(part, cues=(), translations=()) for part in recording.parts)
     if isinstance(result, Evidence):
         seconds = result.duration - sum(gap.span.end - gap.span.start for gap in result.gaps)
-        recording = replace(recording, duration=result.duration, parts=parts)
+        recording = replace(recording, duration=result.duration, parts=parts, source=result.source)
         return Measured(recording, evidence_path, track=result.captions.name, seconds=seconds)
     faulty = replace(recording, fault=result, parts=parts if result.reason in UNUSABLE_CAPTIONS else ())
     if isinstance(result, Failure):
@@ -100,7 +102,7 @@ class EvidenceCache:
             *self.settings_key,
             [self.with_digest(recording).digest, recording.language, posixpath.basename(recording.adapted_heads)],
             [
-                [posixpath.basename(track.path), track.language, track.automatic, _caption_digest(track.path)]
+                [posixpath.basename(track.path), track.language, track.automatic, _caption_digest(track)]
                 for track in recording.tracks
             ],
         ]

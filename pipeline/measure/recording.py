@@ -16,6 +16,7 @@ from owsmith.pipeline.measure.meaning import score_translations
 from owsmith.pipeline.measure.models import Models
 from owsmith.pipeline.measure.nospeech import find_silences
 from owsmith.pipeline.measure.owsm_v4 import measure_as_owsm_v4
+from owsmith.pipeline.measure.source import measure_best_source
 from owsmith.pipeline.measure.track_by_sound import choose_track_by_sound
 from owsmith.pipeline.measure.tracks import (
     CaptionTrack,
@@ -100,19 +101,17 @@ def _evidence_track(measured: _MeasuredTrack, audio_lid: dict[str, float]) -> Tr
         language_tagged=track.language_tag,
         language_read=most_probable_language(track.text_lid),
         language_heard=most_probable_language(audio_lid),
-        lines=tuple(replace(line, utterance=caption.utterance) for line, caption in line_pairs),
+        lines=tuple(
+            replace(line, utterance=caption.utterance, speaker=caption.speaker_given(line.text), sung=caption.sung)
+            for line, caption in line_pairs
+        ),
         uncovered=tuple(alignment.uncaptioned),
         signs=track.signs,
         subtitle_language=track.text_language if measured.is_subtitled else "",
     )
 
 
-def measure_recording(recording: Recording, settings: MeasureSettings, files: UnpackedFiles) -> Evidence:
-    """Decode a recording, identify its language, align and score its best track, and match its translations.
-
-    Raises:
-        BadRecording: if the audio or the captions leave nothing to measure.
-    """
+def _measure_source(recording: Recording, settings: MeasureSettings, files: UnpackedFiles) -> Evidence:
     models = Models(settings, {recording.stated_language: recording.adapted_heads})
     is_from_manifest = bool(recording.parts)
     tracks = [] if is_from_manifest else read_tracks(recording)
@@ -140,6 +139,7 @@ def measure_recording(recording: Recording, settings: MeasureSettings, files: Un
     return Evidence(
         duration=audio.duration,
         tracks=(captions,),
+        source=recording.source,
         damaged=tuple(audio.damaged),
         gaps=tuple(decoded.gaps),
         translations=tuple(translations),
@@ -150,3 +150,12 @@ def measure_recording(recording: Recording, settings: MeasureSettings, files: Un
         digest=recording.digest,
         audio_fingerprint=fingerprint,
     )
+
+
+def measure_recording(recording: Recording, settings: MeasureSettings, files: UnpackedFiles) -> Evidence:
+    """Decode a recording, identify its language, align and score its best track, and match its translations.
+
+    Raises:
+        BadRecording: if the audio or the captions leave nothing to measure.
+    """
+    return measure_best_source(recording, files, lambda with_source: _measure_source(with_source, settings, files))

@@ -2,14 +2,16 @@
 
 import posixpath
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from owsmith.language.codes import UNDETERMINED, confusable_languages, language_probability
 from owsmith.language.words import split_words
 from owsmith.models.scoring.text_lid import text_language_probabilities
+from owsmith.pipeline.captions.embedded import read_subtitle_streams
 from owsmith.pipeline.captions.read import Captions, normalise_cues, read_captions
 from owsmith.pipeline.ingest.concatenated_audio import ConcatenatedAudio
 from owsmith.pipeline.ingest.parsing import escape_surrogates
+from owsmith.pipeline.measure.bilingual import split_languages
 from owsmith.pipeline.measure.language_id import track_language, track_text_language
 from owsmith.pipeline.text.machine_captions import detect_machine_captions
 from owsmith.pipeline.text.split_lines import CaptionLine, cues_to_lines
@@ -83,26 +85,40 @@ def make_track(captions: Captions, name: str, tagged: str, automatic: bool) -> C
     return CaptionTrack(name, captions.cues, lines, automatic or captions.automatic, tagged, text_lid, signs)
 
 
-def _read_track(caption_file: CaptionFile, fallback_tag: str) -> CaptionTrack:
-    name = escape_surrogates(posixpath.basename(caption_file.path))
+def _read_file(caption_file: CaptionFile, name: str, streams: dict[int, list[Cue]]) -> Captions:
+    if caption_file.stream is not None:
+        return normalise_cues(streams[caption_file.stream], False, name)
     try:
-        captions = read_captions(caption_file.path)
+        return read_captions(caption_file.path)
     except (FileNotFoundError, PermissionError) as error:
         raise BadRecording(Reason.MALFORMED_CAPTIONS, f"{name} cannot be opened: {error.strerror}") from error
+
+
+def _tracks_of_file(caption_file: CaptionFile, fallback_tag: str, streams: dict[int, list[Cue]]) -> list[CaptionTrack]:
+    """Return the track of a caption file or a subtitle stream, or two if it shows two languages at once."""
+    name = escape_surrogates(posixpath.basename(caption_file.path))
+    name += "" if caption_file.stream is None else f", stream {caption_file.stream}"
+    captions = _read_file(caption_file, name, streams)
+    cues_by_tag = {} if captions.automatic else split_languages(captions.cues)
     tagged = fallback_tag if caption_file.language == UNDETERMINED else caption_file.language
-    return make_track(captions, name, tagged, caption_file.automatic)
+    return [
+        make_track(replace(captions, cues=cues), name, tag, caption_file.automatic)
+        for tag, cues in (cues_by_tag or {tagged: captions.cues}).items()
+    ]
 
 
 def read_tracks(recording: Recording) -> list[CaptionTrack]:
-    """Return those of a recording's caption files that can be parsed and hold words.
+    """Return those of a recording's caption files and subtitle streams that can be parsed and hold words.
 
     Raises:
         BadRecording: if there is none, with the fault of the first file.
     """
+    indices = [file.stream for file in recording.tracks if file.stream is not None]
+    streams = read_subtitle_streams(recording.path, indices) if indices else {}
     tracks, faults = [], []
     for caption_file in recording.tracks:
         try:
-            tracks.append(_read_track(caption_file, recording.language))
+            tracks += _tracks_of_file(caption_file, recording.language, streams)
         except BadRecording as fault:
             faults.append(fault)
     if not tracks:

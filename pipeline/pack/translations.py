@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from owsmith.language.words import join_texts
+from owsmith.pipeline.text.masked_words import has_masked_word
 from owsmith.schemas.evidence import AlignedTranslation, Evidence, Line, Track
 from owsmith.schemas.reasons import Reason
 from owsmith.schemas.recording import Span
@@ -58,7 +59,7 @@ def translated_track(selection: Selection, evidence: Evidence, language: str) ->
         translation, passage = by_first_line.get(index), None
         if translation:
             members = [at for at in range(index, translation.end) if selection.reasons[at] != Reason.NO_WORDS]
-            if not any(selection.reasons[at] for at in members):
+            if not (has_masked_word(translation.text) or any(selection.reasons[at] for at in members)):
                 passage = _merged_passage([captions.lines[at] for at in members], translation, breaks)
         if translation and passage:
             lines.append(passage)

@@ -18,6 +18,7 @@ from owsmith.schemas.units import Seconds
 
 _UNUSABLE = {
     *MISLABELLED,
+    Reason.MASKED_WORD,
     *(Reason.UNVERIFIABLE, Reason.LOW_SCORE, Reason.PROXY_ERROR, Reason.AUTOMATIC_CAPTIONS, Reason.MACHINE_CAPTIONS),
 }
 _MIN_REGION_SECONDS: Seconds = 1.0

@@ -38,9 +38,12 @@ def detect_machine_captions(texts: list[str]) -> MachineSigns:
     script_has_case = upper + lower > len(text) / 2
     script_has_punctuation = len(_UNPUNCTUATED_SCRIPT.findall(text)) < len(text) / 2
     punctuation_marks = len(_PUNCTUATION_MARK.findall(text))
-    repeats = sum(1 for previous, line in pairwise(texts) if len(previous) > _SHORT_LINE_CHARS and previous in line)
+    # Each text counts once, since a drill or a chorus says the same line again and again.
+    repeated = {
+        previous for previous, line in pairwise(texts) if len(previous) > _SHORT_LINE_CHARS and previous in line
+    }
     return MachineSigns(
         one_case=script_has_case and min(upper, lower) < _MIN_RARER_CASE_FRACTION * (upper + lower),
         no_punctuation=script_has_punctuation and punctuation_marks < len(text) / _MAX_CHARS_PER_PUNCTUATION_MARK,
-        repeats=repeats > _MAX_REPEATED_LINE_FRACTION * len(texts),
+        repeats=len(repeated) > max(_MAX_REPEATED_LINE_FRACTION * len(texts), 1),
     )

@@ -1,14 +1,15 @@
 """Turn a track's cues into lines: the cleaned units of text that are aligned, filtered and packed."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import regex
 
 from owsmith.language.words import CJK
-from owsmith.pipeline.text.clean import clean_text
+from owsmith.pipeline.text.clean import clean_text, is_sung, speaker_name, split_prefix
 from owsmith.schemas.recording import Cue, Span
 
 # A cue over either limit is a paragraph, and is split so that it fits into windows and one error does not drop it all.
@@ -19,6 +20,7 @@ _MAX_PIECE_CHARS = 160  # about ten seconds of speech
 MAX_LINE_CHARS = 2000  # text with nowhere to split it can be longer, and could never fit a window
 _LETTERS_PER_CJK_CHAR = 3  # a Chinese character takes about as long to say as three letters
 _SCRIPT_SAMPLE_CHARS = 100
+_MIN_PREFIXED_FRACTION = 0.5  # of the cues, for all their words before a colon to be taken for names
 # Where to split, best first: after a sentence, after a clause, at a space, between two CJK characters.
 _BREAK_PATTERNS = [
     regex.compile(pattern)
@@ -40,6 +42,13 @@ class CaptionLine:
     fuller: str  # the label with its optional words: see `Label`
     cue: Span | None  # the cue's times, or this piece's share of them
     utterance: str = ""  # see `Cue.utterance`
+    speaker: str = ""  # the name that the file gives, which may prove to be spoken words before a colon
+    sung: bool = False
+    bare: str = ""  # the label without its words before a colon, for the aligner to choose if they are not spoken
+
+    def speaker_given(self, label: str) -> str:
+        """Return the speaker's name, unless the label that the aligner chose has it as its first words."""
+        return "" if regex.match(rf"{regex.escape(self.speaker)}\s?[:：]", label) else self.speaker
 
 
 def _letters_per_char(text: str) -> int:
@@ -68,15 +77,22 @@ def _next_cut(text: str, start: int, max_chars: int) -> int | None:
 def split_at_offsets(line: CaptionLine, cuts: Sequence[tuple[int, float]]) -> list[CaptionLine]:
     """Split a line at each cut, which is an offset in its text and the fraction of the cue's time before it.
 
-    The first piece keeps the raw text.
+    The first piece keeps the raw text, and any optional words before the label.
     """
     pieces: list[CaptionLine] = []
+    line = replace(line, bare="")
     for (first, since), (last, until) in pairwise([(0, 0.0), *cuts, (len(line.text), 1.0)]):
         text, span = line.text[first:last].strip(), None
         if line.cue:
             seconds = line.cue.end - line.cue.start
             span = Span(line.cue.start + since * seconds, line.cue.start + until * seconds)
-        pieces.append(CaptionLine("" if pieces else line.raw, text, text, span, line.utterance))
+        if pieces:
+            pieces.append(
+                replace(line, raw="", text=text, fuller=text, cue=span, speaker=line.speaker_given(line.text))
+            )
+        else:
+            prefix = line.fuller.removesuffix(line.text) if line.fuller.endswith(line.text) else ""
+            pieces.append(replace(line, text=text, fuller=prefix + text, cue=span))
     return pieces
 
 
@@ -115,9 +131,16 @@ def _is_paragraph(line: CaptionLine) -> bool:
 
 def cues_to_lines(cues: list[Cue]) -> list[CaptionLine]:
     """Clean each cue into a line, or into several lines if it is as long as a paragraph."""
+    speakers = [speaker_name(cue.text) for cue in cues]
+    counts = Counter(filter(None, speakers))
+    names_its_speakers = counts.total() >= max(_MIN_PREFIXED_FRACTION * len(cues), 2)
     lines = []
-    for cue in cues:
+    for cue, speaker in zip(cues, speakers, strict=True):
         label = clean_text(cue.text)
-        line = CaptionLine(cue.text, label.text, label.fuller, cue.span, cue.utterance)
+        line = CaptionLine(cue.text, *label, cue.span, cue.utterance, cue.speaker or speaker, is_sung(cue.text))
+        prefix, rest = split_prefix(label.text)
+        if prefix and prefix == speaker:
+            is_likely_name = names_its_speakers or counts[prefix] > 1
+            line = replace(line, text=rest) if is_likely_name else replace(line, bare=rest)
         lines += split_line(line, _MAX_PIECE_CHARS) if _is_paragraph(line) else [line]
     return lines

@@ -23,8 +23,9 @@ from owsmith.pipeline.blocklist.store import Takedowns, add_takedowns, read_take
 from owsmith.pipeline.corpus.folder import CorpusFolder
 from owsmith.pipeline.ingest import digests
 from owsmith.pipeline.ingest.archives import unpack_audio
+from owsmith.pipeline.ingest.detect import read_utterances
 from owsmith.pipeline.ingest.digests import audio_digest
-from owsmith.pipeline.ingest.discover import find_inputs, read_utterances
+from owsmith.pipeline.ingest.discover import find_inputs
 from owsmith.pipeline.ingest.media_recording import describe_recording
 from owsmith.pipeline.measure.cache import EvidenceCache
 from owsmith.pipeline.runtime import clusters

@@ -16,7 +16,7 @@ from owsmith.schemas.errors import BadRecording
 from owsmith.schemas.reasons import Reason
 from owsmith.schemas.recording import AudioLocation, AudioPart, Cue, Span, Translation
 
-_TABLE_NAMES = ("wav.scp", "text", "text.ctc", "text.prev", "utt2spk", "utt2lang")
+TABLE_NAMES = ("wav.scp", "text", "text.ctc", "text.prev", "utt2spk", "utt2lang")
 _OWSM_TASK_TOKENS = re.compile(r"<(?P<language>\w+)><(asr|st_(?P<target>\w+))>(<notimestamps>)?")
 _OWSM_TIME_TOKEN = re.compile(r"<(\d+\.\d\d)>")
 _ARK_OFFSET = re.compile(r"(?:ark:)?(.+):(\d{1,13})")
@@ -97,7 +97,7 @@ def read_kaldi(manifest: ManifestFile) -> Iterator[Utterance]:
         def open_table(name: str) -> DiskDict:
             return stack.enter_context(DiskDict(read_keyed_lines(manifest.sibling(name))))
 
-        tables = {name: open_table(name) for name in _TABLE_NAMES}
+        tables = {name: open_table(name) for name in TABLE_NAMES}
         has_segments = storage.exists(manifest.sibling("segments"))
         utterance_table = open_table("segments") if has_segments else tables["wav.scp"]
         entries = ((key, (key, value if has_segments else None)) for key, value in utterance_table.items())

@@ -85,14 +85,16 @@ def read_cuts(manifest: ManifestFile) -> Iterator[Utterance]:
     return manifest.parse_entries(read_json_entries(manifest.path), parse)
 
 
+def recording_manifests(manifest: ManifestFile) -> list[str]:
+    """Return the names of the recording manifests beside a supervision manifest."""
+    names = storage.list_folder(manifest.folder)[1]
+    return [name for name in names if "recording" in name and JSON_MANIFEST_NAME.search(name)]
+
+
 def _read_recordings(manifest: ManifestFile) -> Iterator[tuple[str, Row]]:
     """Yield the recordings for a supervision manifest by id, from the file of the matching name or else from all."""
     matching_name = posixpath.basename(manifest.path).replace("supervision", "recording")
-    names = [
-        name
-        for name in storage.list_folder(manifest.folder)[1]
-        if "recording" in name and JSON_MANIFEST_NAME.search(name)
-    ]
+    names = recording_manifests(manifest)
     if not names:
         raise ValueError("no manifest of recordings is beside it")
     for name in [matching_name] if matching_name in names else names:

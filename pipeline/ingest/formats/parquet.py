@@ -8,7 +8,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from owsmith.io import storage
-from owsmith.pipeline.ingest.formats.rows import first_text, row_span, row_to_utterance
+from owsmith.pipeline.ingest.formats.columns import field_text, first_text, row_span, with_named_columns
+from owsmith.pipeline.ingest.formats.rows import row_to_utterance
 from owsmith.pipeline.ingest.manifests import ManifestFile, Utterance
 from owsmith.pipeline.ingest.parsing import file_stem
 from owsmith.schemas.corpus import Row
@@ -58,8 +59,9 @@ def _read_entries(manifest: ManifestFile, table: pq.ParquetFile, audio_column: s
         is_embedded = _has_embedded_audio(table.metadata.row_group(group), audio_column)
         batches = table.iter_batches(_BATCH_ROWS, [group], columns)
         for index, row in enumerate(chain.from_iterable(batch.to_pylist() for batch in batches)):
+            row = with_named_columns(row, manifest.columns)
             listed_path = first_text(row[audio_column] or {}, "path")
-            key = file_stem(listed_path) or first_text(row, "id") or f"{file_stem(manifest.name)}-{group}-{index}"
+            key = file_stem(listed_path) or field_text(row, "id") or f"{file_stem(manifest.name)}-{group}-{index}"
             location = AudioLocation(manifest.path, "parquet", audio_column, group, index) if is_embedded else None
             yield key, (key, location, row)
 
@@ -77,6 +79,8 @@ def read_parquet(manifest: ManifestFile) -> Iterator[Utterance]:
             if row.keys() >= _OWSMITH_COLUMNS:
                 row |= {"source_recording_id": row["recording_id"], "source_start": row["start"]}
             audio = location or manifest.locate_audio(row[audio_column]["path"])
-            return [row_to_utterance(manifest, row, audio, utterance_id, row_span(row))]
+            # Beside a clip of its own, a row's start and end say where it was cut from.
+            span = row_span(row) if "offset" in row or not location else None
+            return [row_to_utterance(manifest, row, audio, utterance_id, span)]
 
         yield from manifest.parse_entries(_read_entries(manifest, table, audio_column), parse)

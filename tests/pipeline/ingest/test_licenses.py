@@ -11,7 +11,8 @@ from provenance import BY, NC, NC_CARD, captioned, card, listing, manifest, outc
 from owsmith.io import storage
 from owsmith.io.text_files import open_text
 from owsmith.pipeline.ingest import manifest_recording, media_recording
-from owsmith.pipeline.ingest.discover import find_inputs, listing_tasks, read_utterances
+from owsmith.pipeline.ingest.detect import read_utterances
+from owsmith.pipeline.ingest.discover import find_inputs, list_task, listing_tasks
 from owsmith.pipeline.ingest.join import join_utterances
 from owsmith.pipeline.ingest.manifests import ManifestFile
 from owsmith.schemas.errors import StorageError
@@ -174,7 +175,7 @@ def test_a_card_is_read_once_however_many_files_and_branches_it_covers(tmp_path,
         "owsmith.pipeline.ingest.dataset_cards.open_text", lambda path: opened.update([path]) or open_text(path)
     )
     for task in listing_tasks([str(tmp_path / "raw")]):
-        for each in find_inputs(task.path, task.sub_folder, task.cards):
+        for each in list_task(task, {}):
             if isinstance(each, ManifestFile):
                 assert [utterance.recording.license for utterance in read_utterances(each)] == [NC]
     assert [count for path, count in opened.items() if path.endswith("README.md")] == [1, 1, 1]

@@ -25,7 +25,8 @@ from owsmith import BadRecording, UserError
 from owsmith.pipeline.corpus.espnet_nemo import _owsm_entry
 from owsmith.pipeline.ingest.archives import unpack_audio
 from owsmith.pipeline.ingest.concatenated_audio import decode_recording
-from owsmith.pipeline.ingest.discover import find_inputs, read_utterances
+from owsmith.pipeline.ingest.detect import read_utterances
+from owsmith.pipeline.ingest.discover import find_inputs
 from owsmith.pipeline.ingest.join import join_key, join_utterances
 from owsmith.pipeline.ingest.manifest_recording import describe_manifest_recording
 from owsmith.pipeline.ingest.manifests import ManifestFile

@@ -1,0 +1,139 @@
+"""Test builds from well-known corpora as they are distributed, with the real models."""
+
+import distributed
+import pytest
+from distributed import FIRST, SAID
+from layouts import GERMAN, lines, write
+from support import ledger, rows
+
+import owsmith
+from owsmith.io import storage
+from owsmith.pipeline.ingest.detect import read_utterances
+from owsmith.pipeline.ingest.discover import find_inputs, list_task, listing_tasks
+from owsmith.pipeline.ingest.join import parent_from_id
+from owsmith.schemas.corpus import UnreadFiles
+
+VOXPOPULI_ID = "20180314-0900-PLENARY-13-en_20180314-16:42:26_5"
+
+
+@pytest.fixture(scope="module")
+def built(recipe, tmp_path_factory):
+    raw = tmp_path_factory.mktemp("distributed") / "raw"
+    for writer in distributed.WRITERS:
+        writer(raw / writer.__name__)
+    for name in ("notes/a.pdf", "notes/b.pdf", "old.tar"):
+        write(raw / name, "x")
+    lenient = recipe.changed(
+        input={"columns": distributed.COLUMNS},
+        dedup={"enabled": False, "overlap_words": 100},
+        splits={"dev": 0, "test": 0},
+    )
+    return raw.parent / "corpus", owsmith.build(raw, raw.parent / "corpus", recipe=lenient)
+
+
+@pytest.mark.parametrize(
+    ("recording_id", "sentences", "channel_id", "split", "license", "label_source"),
+    [
+        ("EN_B00000_S00000_W000029", 1, "EN_B00000_S00000", None, "CC-BY-4.0", "automatic"),
+        ("a/one", 1, "a/one", None, "unspecified", "uploaded"),
+        ("4800_10003_000000", 1, "4800", "dev", "CC-BY-4.0", "uploaded"),
+        ("1003119935936341070", 1, "1003119935936341070", "test", "CC-BY-4.0", "uploaded"),
+        (VOXPOPULI_ID, 1, "voxpopuli", None, "CC0", "uploaded"),
+        ("POD1", 5, "gigaspeech", "test", "unspecified", "uploaded"),
+        ("stars_SLASH_stars_DOT_mp3_00000", 1, "stars", None, "CC-BY", "uploaded"),
+        ("Talk_2009", 5, "Jane", "dev", "unspecified", "uploaded"),
+        ("LJ001", 5, "LJ", None, "public-domain", "uploaded"),
+        ("spontaneous-speech-en-1", 1, "abc", "dev", "CC0", "uploaded"),
+        ("granary/talk", 5, "granary", None, "unspecified", "automatic"),
+        ("vid", 5, "vid", None, "unspecified", "automatic"),
+        ("reseg", 5, "owsm_v4_jsonl", None, "CC-BY-3.0", "uploaded"),
+        ("timed_table/timed", 5, "S1", None, "unspecified", "uploaded"),
+        ("named_columns/own", 5, "Jo", None, "unspecified", "uploaded"),
+    ],
+)
+def test_each_corpus_gives_its_text_times_and_provenance(
+    built, recording_id, sentences, channel_id, split, license, label_source
+):
+    corpus, _ = built
+    entry, said = ledger(corpus)[recording_id], SAID[:sentences]
+    names = "channel_id", "source_split", "license", "label_source", "language"
+    assert [entry[name] for name in names] == [channel_id, split, license, label_source, "eng"]
+    own = [line for line in rows(corpus / "ledger/lines") if line["recording_id"] == recording_id]
+    assert [line["text"].lower() for line in own] == [each.text.lower() for each in said]
+    times = [time for line in own for time in (line["caption_start"], line["caption_end"])]
+    assert times == pytest.approx([time for each in said for time in (each.start, each.end)], abs=0.1)
+    # The corpora share their text, so what one holds out stays out of the others.
+    assert {line["reason"] for line in own} <= {None, "held_out_text"}
+
+
+def test_the_ledger_has_the_source_ids_and_the_summary_what_was_not_read(built):
+    corpus, manifest = built
+    assert len(ledger(corpus)) == len(distributed.WRITERS)
+    assert {"POD1_S0000004", "en000_1_vid_2", "U3", "reseg-1"} <= {
+        it["utterance_id"] for it in rows(corpus / "ledger/lines")
+    }
+    assert manifest.unread == {".pdf": UnreadFiles(2, "notes/a.pdf"), ".tar": UnreadFiles(1, "old.tar")}
+
+
+def utterances(folder):
+    return [
+        each.recording
+        for found in find_inputs(str(folder))
+        if hasattr(found, "reader")
+        for each in read_utterances(found)
+    ]
+
+
+@pytest.mark.model_free
+def test_granary_has_its_transcript_and_its_translation_in_both_forms(tmp_path):
+    distributed.granary(tmp_path / "a")
+    distributed.yodas_granary(tmp_path / "b", "<de>", "In English.")
+    for name, language, target, translation in (("a", "eng", "deu", GERMAN[0]), ("b", "deu", "eng", "In English.")):
+        recording = utterances(tmp_path / name)[0]
+        (part,) = recording.parts
+        assert (recording.language, part.cues[0].text) == (language, FIRST.text)
+        assert [(each.language, each.cues[0].text) for each in part.translations] == [(target, translation)]
+
+
+@pytest.mark.model_free
+def test_corpora_that_forbid_commercial_use_say_so(tmp_path):
+    distributed.emilia(tmp_path)
+    (tmp_path / "Emilia-YODAS").rename(tmp_path / "Emilia")
+    distributed.stm(tmp_path / "TEDLIUM_release-3")
+    assert {each.license for each in utterances(tmp_path)} == {"CC-BY-NC-4.0", "CC-BY-NC-ND-3.0"}
+
+
+@pytest.mark.model_free
+def test_each_side_of_a_call_is_its_own_channel(tmp_path):
+    write(tmp_path / "call.sph", b"")
+    write(tmp_path / "all.stm", lines(["call A ann 0 1 it 's the(2) end", "call B bob 1 2 yes"]))
+    found = [(each.id, each.parts[0].audio.channel, each.parts[0].cues[0].text) for each in utterances(tmp_path)]
+    assert found == [("call-A", 0, "it's the end"), ("call-B", 1, "yes")]
+
+
+@pytest.mark.model_free
+def test_a_date_is_no_librispeech_id():
+    assert [bool(parent_from_id(name)) for name in ("19-198-0001", "03-14-2021", "12-25-2021")] == [True, False, False]
+
+
+@pytest.mark.model_free
+def test_a_folder_is_listed_once_however_many_of_its_files_are_named(tmp_path, monkeypatch):
+    paths, listed, list_folder = [str(write(tmp_path / f"{n}.wav", b"")) for n in range(20)], [], storage.list_folder
+    monkeypatch.setattr(storage, "list_folder", lambda folder: listed.append(folder) or list_folder(folder))
+    assert len([found for task in listing_tasks(paths[1:]) for found in list_task(task, {})]) == 19
+    assert listed.count(str(tmp_path)) == 1
+
+
+def test_a_folder_that_may_not_be_read_is_named_and_the_build_goes_on(tmp_path, monkeypatch, run):
+    distributed.webdataset(tmp_path / "raw")
+    (tmp_path / "raw/lost+found").mkdir()
+    list_folder = storage.list_folder
+
+    def denying(folder):
+        if folder.endswith("lost+found"):
+            raise PermissionError(13, "Permission denied", folder)
+        return list_folder(folder)
+
+    monkeypatch.setattr(storage, "list_folder", denying)
+    code, out, _ = run("build", tmp_path / "raw", "--out", tmp_path / "corpus", "--workers", 1)
+    assert not code and "Not read: lost+found/" in out
