@@ -44,8 +44,8 @@ def generate(folder: Path, suite: str, seed: int, limit: int | None) -> None:
     """Write a suite's input and its truth into a folder."""
     if suite in ("hard", "babble", "one_word"):
         maker = [sys.executable, str(Path(__file__).with_name("hard_trial.py")), "--suite", suite]
-    elif suite == "czech_one_word":
-        maker = [sys.executable, str(Path(__file__).with_name("czech_one_word.py")), f"--limit={limit or 8}"]
+    elif suite == "czech":
+        maker = [sys.executable, str(Path(__file__).with_name("czech_trial.py")), f"--limit={limit or 12}"]
     else:
         maker = script(f"{suite}.py") if suite in ("dialogue", "world") else [*script("make.py"), "--suite", suite]
         if limit:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from owsmith.language.codes import most_probable_language
 from owsmith.language.words import join_texts
@@ -22,6 +22,11 @@ class Segment(NamedTuple):
     end: Seconds
     text: str
     language: str = ""  # the spoken language, even if the text is a translation
+
+    @classmethod
+    def from_row(cls, segment: dict[str, Any]) -> Segment:
+        """Return one of the `segments` of a corpus's window."""
+        return cls(segment["start"], segment["end"], segment["text"])
 
 
 @dataclass(frozen=True)

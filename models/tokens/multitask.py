@@ -79,7 +79,7 @@ def decoder_example(
     else:
         target = vocabulary.language_and_task(row["language"], _target_language(row))
         if timestamps and row["segments"]:
-            target += timestamped_tokens(vocabulary, (Segment(**segment) for segment in row["segments"]), shift)
+            target += timestamped_tokens(vocabulary, map(Segment.from_row, row["segments"]), shift)
         else:
             target += [vocabulary.no_timestamps, *vocabulary.encode(row["text"])]
     prompt = prompt_tokens(vocabulary, row["prev_text"] if previous else None)

@@ -35,9 +35,8 @@ def _channels_differ(container: InputContainer, heartbeat: Callable[[], object])
     except ValueError:  # the format changed in mid-stream, so what came before decides
         pass
     left, right = products.diagonal()
-    return min(left, right) > _MIN_ENERGY_RATIO * max(left, right) and products[0, 1] < _MAX_CORRELATION * np.sqrt(
-        left * right
-    )
+    are_both_heard = min(left, right) > _MIN_ENERGY_RATIO * max(left, right)
+    return bool(are_both_heard and products[0, 1] < _MAX_CORRELATION * np.sqrt(left * right))
 
 
 def other_sources(file: IO[bytes], languages: set[str]) -> list[AudioSource]:

@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 import av
 import pysubs2
+from av.subtitles.subtitle import AssSubtitle
 
 from owsmith.io import storage
 from owsmith.io.audio import first_sample_time, open_container
@@ -22,11 +23,11 @@ def read_subtitle_streams(path: str, indices: Collection[int]) -> dict[int, list
         try:
             for packet in container.demux([container.streams[index] for index in indices]):
                 heartbeat()
-                if packet.pts is None:
+                if packet.pts is None or not packet.stream:
                     continue
                 start = float(packet.pts * packet.time_base) - origin
                 span = Span(start, start + float((packet.duration or 0) * packet.time_base))
-                for subtitle in packet.decode():
+                for subtitle in (each for each in packet.decode() if isinstance(each, AssSubtitle)):
                     *fields, text = subtitle.ass.decode(errors="replace").split(",", _FIELDS_BEFORE_TEXT)
                     cue = Cue(pysubs2.SSAEvent(text=text).plaintext, span, speaker=fields[_NAME_FIELD])
                     cues[packet.stream.index].append(cue)

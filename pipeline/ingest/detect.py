@@ -66,6 +66,20 @@ def _json_reader(manifest: ManifestFile) -> Reader | None:
     return tables.read_nemo if tables.names_audio_and_text(head, manifest.columns) else None
 
 
+def _tar_reader(manifest: ManifestFile) -> Reader | None:
+    is_named_as_yodas = yodas.YODAS_ARCHIVE.fullmatch(manifest.path)
+    if is_named_as_yodas and any(map(storage.exists, yodas.text_files(manifest))):
+        return yodas.read_yodas
+    try:
+        if webdataset.is_webdataset(manifest):
+            return webdataset.read_webdataset
+    except StorageError:
+        raise
+    except _READ_ERRORS:  # it may hold the audio of another manifest, which will report the damage
+        pass
+    return yodas.read_yodas if is_named_as_yodas else None  # reading it says what is missing
+
+
 def _detect_reader(manifest: ManifestFile) -> Reader | None:
     path, name = manifest.path, posixpath.basename(manifest.path)
     if name == "wav.scp":
@@ -74,12 +88,8 @@ def _detect_reader(manifest: ManifestFile) -> Reader | None:
         return read_librispeech
     if name.lower().endswith(".stm"):
         return read_stm
-    if yodas.YODAS_ARCHIVE.fullmatch(path) and any(map(storage.exists, yodas.text_files(manifest))):
-        return yodas.read_yodas
-    if _TAR_NAME.search(name) and webdataset.is_webdataset(manifest):
-        return webdataset.read_webdataset
-    if yodas.YODAS_ARCHIVE.fullmatch(path):  # reading it says what is missing
-        return yodas.read_yodas
+    if _TAR_NAME.search(name):
+        return _tar_reader(manifest)
     if name.lower().endswith(".parquet"):
         with storage.open_to_read(path) as file:
             return read_parquet if find_audio_column(pq.read_schema(file)) else None
@@ -95,8 +105,6 @@ def with_detected_reader(manifest: ManifestFile) -> ManifestFile | None:
     except StorageError:
         raise
     except _READ_ERRORS:
-        if _TAR_NAME.search(manifest.path):  # it may hold the audio of another manifest, which will report the damage
-            return None
         reader = read_parquet if manifest.path.endswith(".parquet") else tables.read_nemo  # it will fail again
     return reader and replace(manifest, reader=reader)
 

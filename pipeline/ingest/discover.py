@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from copy import deepcopy
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from owsmith.io import storage
 from owsmith.io.corpus import is_corpus, read_manifest, shard_files
@@ -145,7 +145,7 @@ def list_task(task: ListingTask, columns: Mapping[str, str]) -> Iterator[Found]:
     yield from (OtherFile(root, posixpath.dirname(path), f"{posixpath.basename(path)}/") for path in denied)
 
 
-def find_inputs(path: str, columns: Mapping[str, str] | None = None) -> Iterator[FileGroup | ManifestFile]:
+def find_inputs(path: str, columns: Mapping[Any, str] | None = None) -> Iterator[FileGroup | ManifestFile]:
     """Yield the media files, grouped with their captions, and the manifests of a file or of a folder at any depth."""
     for task in listing_tasks([path]):
         yield from (found for found in list_task(task, columns or {}) if not isinstance(found, OtherFile))

@@ -10,7 +10,7 @@ from typing import Any
 
 from owsmith.io import storage
 from owsmith.io.audio import read_header
-from owsmith.language.codes import UNDETERMINED, to_iso639_3
+from owsmith.language.codes import UNDETERMINED, to_iso639_3, to_short_code
 from owsmith.pipeline.ingest.folder_names import splits_in_folders
 from owsmith.pipeline.ingest.media_files import FileGroup
 from owsmith.pipeline.ingest.metadata_fields import stated_licenses, stated_splits
@@ -218,7 +218,10 @@ def describe_recording(group: FileGroup, permitted: tuple[str, ...], default_lic
         for name, tag in group.captions
         if not _NOT_SPEECH_TRACK.search(name.removeprefix(group.stem))
     )
-    tracks += recording.tracks
+    tracks += tuple(
+        replace(stream, automatic=_is_automatic(to_short_code(stream.language), metadata))
+        for stream in recording.tracks
+    )
     if not fault and not tracks:
         cause = "its tracks are descriptions or chapters" if group.captions else "no caption file has this name"
         fault = Fault(Reason.NO_CAPTIONS, cause)

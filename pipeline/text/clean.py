@@ -18,7 +18,7 @@ _TAG = regex.compile(
     r"</?[A-Za-z][\w.:#-]{0,60}(?:\s[^<>]{0,300})?/?>|<\d[\d:.]{3,20}>|<\|[^<>]{0,40}\|>|\{[^{}]{0,300}\}"
 )
 _SOUND_TAG = regex.compile(
-    r"\[[^\[\]]{0,300}\]|【[^【】]{0,300}】|(?<!\S)\*{1,2} ?\p{L}[^*\n]{2,60}(?<!\s\p{L}|\*)\*{1,2}(?!\S)"
+    r"\[[^\[\]]{0,300}\]|【[^【】]{0,300}】|(?<!\S)(?:\*+|\*{1,2} )\p{L}[^*\n]{2,60}(?<!\s\p{L})\*+(?!\S)"
 )
 _PARENTHESES = regex.compile(r"\([^()]{0,300}\)|（[^（）]{0,300}）")
 # Joiners are kept: Persian and the Indic scripts spell with them.
@@ -33,7 +33,7 @@ _DIALOGUE_DASH = regex.compile(r"^\s*(?:[-‐–—―]+(?!\d)|[>#](?=\s))\s*")
 _BROADCAST_MARKS = regex.compile(
     r"^[\s\0]*[≪≫＜＞～〜]+|[→➡⇒＞]+$|(?<=[。？！])≫$|^[〈《](?=.*[。？！][〉》]$)|(?<=[。？！])[〉》]$"
 )
-_SPEAKER_IN_CAPITALS = regex.compile(r"^(\p{Lu}[\p{Lu}\p{M}\d.'’#& -]{0,30})(?:\s?:(?!\d|//)|：)\s*")
+_SPEAKER_IN_CAPITALS = regex.compile(r"^\p{Lu}[\p{Lu}\p{M}\d.'’#& -]{0,30}(?:\s?:(?!\d|//)|：)\s*")
 _NAME = r"[\p{Lu}\p{Lo}][\p{L}\p{M}.'’-]{0,20}"
 _SPEAKER_NAME = regex.compile(rf"^{_NAME}(?: (?:{_NAME}|#?\d{{1,2}})){{0,2}}(?:\s?:(?!\d|//)|[：≫])\s*")
 # Any few words before a colon may be a name too, but only the rest of the track or the audio can tell.
@@ -69,7 +69,7 @@ def strip_markup(raw: str) -> str:
 
 
 def _tidy_fragment(fragment: str) -> str:
-    """Remove dialogue dashes and broadcast marks, and close up the spaces and punctuation around text that was removed."""
+    """Remove dialogue dashes and broadcast marks, and close up the spacing around text that was removed."""
     fragment = _REMOVED_BEFORE_COLON.sub("", _DIALOGUE_DASH.sub("", _BROADCAST_MARKS.sub("", fragment.strip())))
     fragment = _REMOVED_IN_UNSPACED_TEXT.sub("", _REMOVED_BEFORE_PUNCTUATION.sub("", fragment)).replace("\0", " ")
     return _DIALOGUE_DASH.sub("", " ".join(fragment.split()))

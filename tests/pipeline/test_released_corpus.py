@@ -14,6 +14,8 @@ from youtube import video_id
 import owsmith
 from owsmith.pipeline.evidence import has_only_older_evidence
 
+NEW_COLUMNS = ("words", "label_error", "sung", "level", "bandwidth", "clipping")
+
 
 @pytest.fixture
 def released(tmp_path):
@@ -42,15 +44,16 @@ def test_the_released_corpus_opens_and_is_continued_with_part_of_its_input(relea
     after = windows(corpus)
     # Opus gives other bytes each time. The excluded sentence stays out, though the test set was never recorded.
     measured_again = dict.fromkeys(
-        ("audio", "words", "label_error", "score", "segments")
+        ("audio", *NEW_COLUMNS, "score", "segments")
     )  # the last two vary with the CPU's precision
     for name, window in before.items():
         assert after[name] | measured_again == window | measured_again
         assert after[name]["score"] >= window["score"] - 0.05  # it was 1 - character error, and is now a probability
         for new, old in zip(after[name]["segments"], window["segments"], strict=True):
-            assert new == pytest.approx(old, abs=0.05)
+            assert new == pytest.approx(old | {"speaker": None}, abs=0.05)
     assert all(
-        after[name] == window | {"words": None, "label_error": None}
+        after[name]
+        == window | dict.fromkeys(NEW_COLUMNS) | {"segments": [it | {"speaker": None} for it in window["segments"]]}
         for name, window in before.items()
         if name.startswith("bread")
     )

@@ -113,7 +113,7 @@ def _score_timestamps(decoder: EvaluationDecoder, examples: list[_Example], stri
     selected = [example for example in examples if example.row["segments"] and example.scored.index % stride == 0]
     results = decoder([example.request for example in selected], timestamps=True)
     for example, result in zip(selected, results, strict=True):
-        reference = [Segment(segment["start"], segment["end"], segment["text"]) for segment in example.row["segments"]]
+        reference = [Segment.from_row(segment) for segment in example.row["segments"]]
         counts = metrics.timestamp_counts(reference, result.segments, example.language)
         example.scored.counts["timestamp_error"] = counts
 

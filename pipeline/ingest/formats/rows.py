@@ -15,9 +15,10 @@ from owsmith.schemas.corpus import Row
 from owsmith.schemas.recording import AudioLocation, AudioPart, Cue, Span, Translation
 
 _COMMON_VOICE_CLIP = re.compile(r"common_voice_[\w-]+_\d+|spontaneous-speech-[\w-]+-\d+")
-# Only corpora that a recogniser transcribed have these fields: Emilia, and Granary in its three forms.
+# Only corpora that a recogniser transcribed have these fields: Emilia in its two forms, and Granary in its three.
 _SIGNS_OF_PSEUDO_LABELS = [
-    {"dnsmos"},
+    {"dnsmos", "wav"},
+    {"dnsmos", "phone_count"},
     {"original_audio_id", "translation_en"},
     {"original_source_id", "dataset_source"},
     {"decodercontext", "segment_id"},

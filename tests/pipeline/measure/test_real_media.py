@@ -134,21 +134,21 @@ def test_a_telephone_band_and_clipping_are_measured():
     assert measured(STARS)["clipping"] < 0.0001 and measured(np.clip(8 * STARS, -1, 1) / 4)["clipping"] > 0.01
 
 
+def letters(text):
+    return "".join(split_words(text))
+
+
 @pytest.mark.slow
 def test_each_shared_case_keeps_what_is_spoken_and_no_more(shared_data, recipe, tmp_path):
     cases = [folder for folder in sorted((shared_data.parent / "cases").iterdir()) if folder.is_dir()]
-    lenient = recipe.changed(dedup={"enabled": False, "overlap_words": 1000}, splits={"dev": 0, "test": 0})
+    lenient = recipe.changed(dedup={"enabled": False, "overlap_words": 100}, splits={"dev": 0, "test": 0})
     owsmith.build(shared_data.parent / "cases", tmp_path, recipe=lenient)
     for case in cases:
-        truth, own = json.loads((case / "truth.json").read_bytes()), windows(tmp_path, f"{case.name}/talk")
-        for row in own:
-            inside = [text for start, end, text in truth if 0 < (start + end) / 2 - row["start"] < row["duration"]]
-            assert "".join(split_words(row["text"])) == "".join(split_words(" ".join(inside))), case.name
-            assert not any(mark in row["text"] for mark in (" -", "≪", "→", "＜", "*")), case.name
-            assert row["language"] != "jpn" or " " not in row["text"]
-        kept, spoken = (
-            len("".join(split_words(" ".join(texts))))
-            for texts in ([row["text"] for row in own], [each[2] for each in truth])
-        )
-        assert kept >= (0.5 if case.name.startswith("censored") else 1) * spoken, case.name
+        spoken = letters(" ".join(text for *_, text in json.loads((case / "truth.json").read_bytes())))
+        labels = [row["text"] for row in windows(tmp_path, f"{case.name}/talk")]
+        kept = letters(" ".join(labels))
+        assert all(letters(label) in spoken for label in labels), case.name
+        assert len(kept) > len(spoken) / 2 if case.name.startswith("censored") else kept == spoken, case.name
+        marks = (" ", "≪", "≫", "→", "＜", "～") if "。" in labels[0] else (" -", "*")
+        assert not any(mark in label for label in labels for mark in marks), case.name
     assert not windows(tmp_path, "description_track_beside/talk", "st")

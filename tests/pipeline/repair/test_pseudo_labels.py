@@ -76,6 +76,7 @@ def test_speech_in_another_language_than_english_is_pseudo_labelled(shared_data,
     assert 0.005 < manifest.estimated_label_error < 0.08
 
 
+@pytest.mark.slow
 def test_the_fillers_of_unscripted_english_are_in_its_pseudo_labels(shared_data, tmp_path):
     owsmith.build(shared_data / "spontaneous", tmp_path / "corpus", pseudo_label=TEACHER, workers=2)
     written = [word for row in rows(tmp_path / "corpus/data") for word in split_words(row["text"] or "")]

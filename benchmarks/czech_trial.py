@@ -1,4 +1,4 @@
-"""Write the trial's `dialogue` suite with only one fault: a wrong word in a quarter of the lines."""
+"""Write the trial's `dialogue` suite with only two conditions: single wrong words, and wrong translations."""
 
 import argparse
 import random
@@ -16,5 +16,5 @@ if __name__ == "__main__":
     parser.add_argument("--seed", type=int, required=True)
     parser.add_argument("--limit", type=int, required=True)
     arguments = parser.parse_args()
-    dialogue.SCHEDULE = [(fault, wrapped) for fault, wrapped in dialogue.SCHEDULE if fault == "one_word"]
+    dialogue.SCHEDULE = [each for each in dialogue.SCHEDULE if each[0] in ("one_word", "subtitled")]
     dialogue.write(SHARED / "data" / "dialogue", arguments.out, random.Random(arguments.seed), arguments.limit)
