@@ -74,9 +74,10 @@ class CrawlState:
         """Queue the videos that are new, and raise the depth of those already known."""
         for video in videos:
             if source != Source.FOLLOWED:  # giving up a channel spares a video that a search or the user named
-                self._execute("UPDATE videos SET source = ? WHERE id = ? AND source = 'followed'", (source, video.id))
                 self._execute(
-                    f"UPDATE videos {_SET_PENDING} WHERE id = ? AND reason = ?", (video.id, SkipReason.CHANNEL_GIVEN_UP)
+                    """UPDATE videos SET source = ?, outcome = iif(reason = 'channel_given_up', 'pending', outcome),
+                    reason = iif(reason = 'channel_given_up', '', reason) WHERE id = ? AND source = 'followed'""",
+                    (source, video.id),
                 )
             # A row is returned only if the video is new or its depth has grown.
             changed = self._execute(

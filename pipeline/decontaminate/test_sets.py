@@ -22,7 +22,7 @@ from owsmith.io.corpus import is_corpus, is_corpus_folder
 from owsmith.pipeline.decontaminate.audio import WHOLE_FILE, ExcludedAudio
 from owsmith.pipeline.decontaminate.passage import Passage
 from owsmith.pipeline.decontaminate.text_files import read_text_file
-from owsmith.pipeline.ingest.detect import files_read_with, read_utterances
+from owsmith.pipeline.ingest.detect import TAR_NAME, files_read_with, read_utterances
 from owsmith.pipeline.ingest.discover import find_inputs
 from owsmith.pipeline.ingest.formats.stm import read_stm
 from owsmith.pipeline.ingest.manifests import ManifestFile
@@ -41,7 +41,6 @@ _FILE_WITHOUT_TEXT = re.compile(
     r"|.*\.(png|jpe?g|webp|gif|pcm|shn|wv[12])|thumbs\.db|desktop\.ini",
     re.I,
 )
-_TAR_SUFFIX = re.compile(r"\.(tar|tar\.gz|tgz)$", re.I)
 _TABLE_SUFFIX = re.compile(r"\.(jsonl?|tsv|csv|parquet)(\.gz)?$", re.I)
 _ONLY_AUDIO_IS_UNUSABLE = re.compile("names no audio|augmented copy")
 _READ_ERRORS = (BadRecording, ValueError, OSError, EOFError, RecursionError, zlib.error, csv.Error, tarfile.TarError)
@@ -140,7 +139,7 @@ class _TestSetReader:
             with _errors_as_user_errors(path):
                 if is_media_name(path):
                     self._unlisted_audio.append(AudioLocation(path))
-                elif _TAR_SUFFIX.search(path):
+                elif TAR_NAME.search(path):
                     self._read_archive(path)
                 elif storage.is_file(path):
                     self._passages += read_text_file(path)

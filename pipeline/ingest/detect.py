@@ -24,7 +24,7 @@ from owsmith.schemas.errors import BadRecording, StorageError
 Reader = Callable[[ManifestFile], Iterator[Utterance]]
 
 _TABLE_NAME = re.compile(r"\.(tsv|csv|txt)(\.gz)?$", re.I)
-_TAR_NAME = re.compile(r"\.(tar|tar\.gz|tgz)$", re.I)
+TAR_NAME = re.compile(r"\.(tar|tar\.gz|tgz)$", re.I)
 # A JSON manifest's format is recognised by searching the start of the file for these patterns.
 _JSON_READERS: dict[str, Reader] = {
     r'"audio_file(path|name)"\s*:|^\s*\{.*"file_name"\s*:': tables.read_nemo,
@@ -88,7 +88,7 @@ def _detect_reader(manifest: ManifestFile) -> Reader | None:
         return read_librispeech
     if name.lower().endswith(".stm"):
         return read_stm
-    if _TAR_NAME.search(name):
+    if TAR_NAME.search(name):
         return _tar_reader(manifest)
     if name.lower().endswith(".parquet"):
         with storage.open_to_read(path) as file:

@@ -118,7 +118,9 @@ def clean_text(raw: str) -> Label:
 def split_prefix(label: str) -> tuple[str, str]:
     """Return the few words before a colon at a label's start, if more follow, and the rest of the label."""
     match = _PREFIX.match(label)
-    return (match[1], label[match.end() :]) if match and match.end() < len(label) else ("", label)
+    if not match or match.end() == len(label):
+        return "", label
+    return match[1], _DIALOGUE_DASH.sub("", label[match.end() :])
 
 
 def speaker_name(raw: str) -> str:

@@ -54,14 +54,20 @@ def read_lj_speech(manifest: ManifestFile) -> Iterator[Utterance]:
 
 def read_mls(manifest: ManifestFile) -> Iterator[Utterance]:
     """Yield the utterances of one split's `transcripts.txt`. An id is `<speaker>_<book>_<number>`."""
-    release = re.fullmatch(r"mls_([a-z]+)(_opus)?", posixpath.basename(posixpath.dirname(manifest.folder)))
+    release = re.fullmatch(r"mls_([a-z]+)(?:_opus)?", posixpath.basename(posixpath.dirname(manifest.folder)))
     corpus = _MLS | {"language": _MLS_LANGUAGES.get(release[1], "")} if release else {}
+
+    def audio_stem(name: str) -> str:
+        speaker, book, _ = name.split("_")
+        return manifest.sibling(f"audio/{speaker}/{book}/{name}")
+
+    _, first_line = next(read_text_lines(manifest.path))
+    suffix = ".opus" if storage.exists(audio_stem(first_line.split()[0]) + ".opus") else ".flac"
 
     def parse(cells: list[str]) -> Utterance:
         name, text = cells
-        speaker, book, _ = name.split("_")
-        path = manifest.sibling(f"audio/{speaker}/{book}/{name}.{'opus' if release and release[2] else 'flac'}")
-        return row_to_utterance(manifest, corpus | {"text": text, "speaker": speaker}, AudioLocation(path), name)
+        row = corpus | {"text": text, "speaker": name.partition("_")[0]}
+        return row_to_utterance(manifest, row, AudioLocation(audio_stem(name) + suffix), name)
 
     return _parse_lines(manifest, "\t", parse)
 

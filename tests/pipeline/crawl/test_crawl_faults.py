@@ -112,6 +112,8 @@ def test_a_followed_channel_that_yields_nothing_is_given_up_until_a_refresh(monk
     summary = crawl(QUERY, tmp_path)
     assert MAX_CHANNEL_REFUSALS < len(site.asked("watch")) < MAX_CHANNEL_REFUSALS + 17
     assert summary.videos["refused", "channel_given_up"] == 82 - len(site.asked("watch"))
+    crawl(address("v79"), tmp_path)
+    assert outcomes(tmp_path)["v79"] == "refused unlicensed"
     crawl([], tmp_path, refresh=True)
     assert fetched(tmp_path) == {"hit", "last"}
 
