@@ -67,7 +67,7 @@ def read_nemo(manifest: ManifestFile) -> Iterator[Utterance]:
     )
 
 
-def _unquote(cell: str) -> str:
+def unquote(cell: str) -> str:
     """Strip the quotation marks that enclose a whole cell.
 
     Common Voice quotes nothing and a spreadsheet quotes some cells. Stripping always makes the two read the same.
@@ -91,7 +91,7 @@ def find_header(lines: list[str], columns: Mapping[str, str]) -> tuple[int, str,
     """
     for index, line in enumerate(lines[:_MAX_HEADER_SEARCH_LINES]):
         for separator in "\t,;|":
-            names = [column_name(_unquote(cell.strip("\ufeff"))) for cell in line.split(separator)]
+            names = [column_name(unquote(cell.strip("\ufeff"))) for cell in line.split(separator)]
             if _is_header(names, columns):
                 return index, separator, names
     return None
@@ -141,7 +141,7 @@ def read_table(manifest: ManifestFile) -> Iterator[Utterance]:
     locale = _SPONTANEOUS_SPEECH_TABLE.match(posixpath.basename(manifest.path))
 
     def parse(cells: list[str]) -> Iterator[Utterance]:
-        cells = [_unquote(cell) for cell in cells]
+        cells = [unquote(cell) for cell in cells]
         if any(cells[len(names) :]):
             raise ValueError(f"it has {len(cells)} cells under {len(names)} headings")
         row = dict(zip(names, cells, strict=False))

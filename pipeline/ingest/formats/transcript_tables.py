@@ -7,13 +7,14 @@ from collections.abc import Callable, Iterator
 from owsmith.io import storage
 from owsmith.language.codes import to_iso639_3
 from owsmith.pipeline.ingest.formats.rows import row_to_utterance
+from owsmith.pipeline.ingest.formats.tables import unquote
 from owsmith.pipeline.ingest.manifests import ManifestFile, Utterance
 from owsmith.pipeline.ingest.media_files import is_media_name
 from owsmith.pipeline.ingest.parsing import file_stem, read_text_lines
 from owsmith.schemas.recording import AudioLocation
 
 # Each matches the start of its corpus's table.
-LJ_SPEECH_START = re.compile(r"[^\s|,]+\|[^|\n]+(\|[^|\n]*)?(\n|$)")
+LJ_SPEECH_START = re.compile(r"\s*[^\s|,]+ *\|[^|\r\n]+(\|[^|\r\n]*)?[| ]*([\r\n]|$)")
 MLS_START = re.compile(r"\d+_\d+_\d+\t")
 FLEURS_START = re.compile(r"\d+\t\d+\.wav(\t[^\t\n]*){3}\t\d+\t")
 VOXPOPULI_START = re.compile(r"id\traw_text\tnormalized_text\tspeaker_id\t")
@@ -30,7 +31,7 @@ _VOXPOPULI = {"license": "CC0", "author": "VoxPopuli", "source_url": "https://gi
 def _parse_lines(
     manifest: ManifestFile, separator: str, parse: Callable[[list[str]], Utterance], header_lines: int = 0
 ) -> Iterator[Utterance]:
-    """Apply `parse` to the cells of each line. These tables never quote a cell."""
+    """Apply `parse` to the cells of each line. No cell of these tables holds the separator."""
     lines = ((number, line) for number, line in read_text_lines(manifest.path) if number > header_lines)
     return manifest.parse_entries(lines, lambda line: [parse(line.split(separator))])
 
@@ -39,7 +40,7 @@ def read_lj_speech(manifest: ManifestFile) -> Iterator[Utterance]:
     """Yield the utterances of `id|text|normalised text`, or of `id|text` or `id|speaker|text` as TTS corpora have."""
 
     def parse(cells: list[str]) -> Utterance:
-        name, text, *rest = cells
+        name, text, *rest = map(unquote, cells)  # a spreadsheet may have saved it
         row = {"text": text}
         if _LJ_SPEECH_ID.fullmatch(name):
             row |= _LJ_SPEECH

@@ -137,3 +137,20 @@ def test_a_folder_that_may_not_be_read_is_named_and_the_build_goes_on(tmp_path, 
     monkeypatch.setattr(storage, "list_folder", denying)
     code, out, _ = run("build", tmp_path / "raw", "--out", tmp_path / "corpus", "--workers", 1)
     assert not code and "Not read: lost+found/" in out
+
+
+@pytest.mark.model_free
+@pytest.mark.parametrize(
+    "table",
+    [
+        'LJ001-0001|He said, "Go."|x\nLJ001-0002|"Stay|x\n',
+        'LJ001-0001|"He said, ""Go."""|x\r\nLJ001-0002|"Stay|x\r\n',
+        'LJ001-0001|He said, "Go."|x\rLJ001-0002|"Stay|x\r',
+        '\n LJ001-0001 | He said, "Go." | x |\n LJ001-0002 | "Stay | x |\n',
+    ],
+    ids=["as distributed", "quoted by a spreadsheet", "carriage returns", "spaces and an empty column"],
+)
+def test_lj_speech_reads_the_same_however_it_was_saved(tmp_path, table):
+    write(tmp_path / "metadata.csv", table.encode())
+    found = [(each.id, each.parts[0].cues[0].text) for each in utterances(tmp_path)]
+    assert found == [("LJ001-0001", 'He said, "Go."'), ("LJ001-0002", '"Stay')]
