@@ -144,11 +144,12 @@ def test_each_shared_case_keeps_what_is_spoken_and_no_more(shared_data, recipe, 
     lenient = recipe.changed(dedup={"enabled": False, "overlap_words": 100}, splits={"dev": 0, "test": 0})
     owsmith.build(shared_data.parent / "cases", tmp_path, recipe=lenient)
     for case in cases:
-        spoken = letters(" ".join(text for *_, text in json.loads((case / "truth.json").read_bytes())))
+        truth = " ".join(text for *_, text in json.loads((case / "truth.json").read_bytes()))
+        spoken = letters(truth)
         labels = [row["text"] for row in windows(tmp_path, f"{case.name}/talk")]
         kept = letters(" ".join(labels))
         assert all(letters(label) in spoken for label in labels), case.name
         assert len(kept) > len(spoken) / 2 if case.name.startswith("censored") else kept == spoken, case.name
-        marks = (" ", "≪", "≫", "→", "＜", "～") if "。" in labels[0] else (" -", "*")
+        marks = (" ", "≪", "≫", "→", "＜", "～") if "。" in labels[0] else ("*",) if " -" in truth else (" -", "*")
         assert not any(mark in label for label in labels for mark in marks), case.name
     assert not windows(tmp_path, "description_track_beside/talk", "st")
