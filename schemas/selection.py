@@ -75,6 +75,20 @@ class DecoyGroup(NamedTuple):
     measurements: str  # the name of the line model's weights for them
 
 
+LogRatioHistogram = dict[tuple[int, bool], int]  # lines, by their bin of log ratio and whether they are decoys
+ErrorHistogram = dict[tuple[int, str], int]  # by bin of expected error, the microseconds that are "all" and "wrong"
+
+
+class ScoreHistograms(NamedTuple):
+    """What a recording adds to the calibration and to the target for label error.
+
+    The ledger stores them, so that the other recordings' scores stay as they are when this one is carried over.
+    """
+
+    log_ratios: dict[DecoyGroup, LogRatioHistogram]
+    errors: dict[LabelGroup, ErrorHistogram]
+
+
 class UnscoredLine(NamedTuple):
     """The line model's output for a line or a decoy, before calibration."""
 
@@ -109,7 +123,8 @@ class Selection:
     groups: tuple[LabelGroup | None, ...] = ()  # None if the target for label error does not apply
     rules: Mapping[int, Rule] = field(default_factory=dict)  # by line, where a reason can come of several rules
     unscored: Mapping[int, UnscoredLine] = field(default_factory=dict)  # by line, until they are calibrated
-    decoys: tuple[UnscoredLine, ...] = ()
+    decoys: tuple[UnscoredLine, ...] = ()  # until they are counted
+    histograms: ScoreHistograms = field(default_factory=lambda: ScoreHistograms({}, {}))
     not_pseudo_labelled: str = ""  # why the pseudo-labelling model was not used, or gave nothing
     language: str = ""
     is_subtitled: bool = False  # its captions translate its speech

@@ -123,15 +123,17 @@ def measured(folder, name, lines, channel=None, **fields):
 def scored(selections, recipe):
     """Do what `ScoreLines` does, without Beam."""
 
-    def totals(count):
+    def totals(field):
         by_group = {}
-        for group, histogram in (pair for selection in selections for pair in count(selection)):
+        for group, histogram in (pair for it in selections for pair in getattr(it.histograms, field).items()):
             by_group.setdefault(group, []).append(histogram)
         return [(group, sum_counts(histograms)) for group, histograms in by_group.items()]
 
-    calibrations = dict(calibration.fit_calibration(*pair) for pair in totals(calibration.histograms))
+    selections = list(map(calibration.with_histograms, selections))
+    calibrations = dict(calibration.fit_calibration(*pair) for pair in totals("log_ratios"))
     selections = [target.drop_low_scores(calibration.with_scores(it, calibrations), recipe.filter) for it in selections]
-    highest_bins = dict(target.highest_bin(*pair, recipe.filter) for pair in totals(target.histograms))
+    selections = list(map(target.with_histograms, selections))
+    highest_bins = dict(target.highest_bin(*pair, recipe.filter) for pair in totals("errors"))
     return [target.drop_over_target(selection, highest_bins) for selection in selections]
 
 

@@ -5,17 +5,17 @@ ratio of real lines to decoys gives that probability, as in a target-decoy estim
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from owsmith.models.scoring.line_model import wrong_probabilities
-from owsmith.schemas.selection import DecoyGroup, LabelKind, Selection, UnscoredLine
+from owsmith.schemas.selection import DecoyGroup, LabelKind, LogRatioHistogram, Selection, UnscoredLine
 from owsmith.schemas.thresholds import UNHEARD_ERROR
 
-_BIN_NATS = 0.25
+_BIN_NATS = 0.25  # part of the stored format
 _MAX_LOG_RATIO = 12.0
 # The values that are searched. A grid keeps the result the same on every runner, and when a few lines are added.
 _SLOPES, _OFFSETS, _SHARE_LOGITS = np.meshgrid(
@@ -23,8 +23,6 @@ _SLOPES, _OFFSETS, _SHARE_LOGITS = np.meshgrid(
 )
 # The priors, which decide where there are few decoys: Gaussians on the log of the slope, the offset and the logit.
 _SLOPE_DEVIATION, _OFFSET_DEVIATION, _SHARE_DEVIATION = 0.2, 0.7, 1.25
-
-Histogram = dict[tuple[int, bool], int]  # the number of lines by their bin of log ratio, and whether they are decoys
 
 
 class _SharePrior(NamedTuple):
@@ -47,17 +45,18 @@ class Calibration(NamedTuple):
     wrong_share: float
 
 
-def histograms(selection: Selection) -> Iterator[tuple[DecoyGroup, Histogram]]:
-    """Count a recording's unscored lines and decoys by their log ratio."""
+def with_histograms(selection: Selection) -> Selection:
+    """Return the selection with its unscored lines and decoys counted by their log ratio."""
     counts: dict[DecoyGroup, Counter[tuple[int, bool]]] = defaultdict(Counter)
     for lines, is_decoy in ((selection.unscored.values(), False), (selection.decoys, True)):
         for line in lines:
             log_ratio = min(max(line.log_ratio, -_MAX_LOG_RATIO), _MAX_LOG_RATIO)
             counts[line.group][round(log_ratio / _BIN_NATS), is_decoy] += 1
-    return ((group, dict(histogram)) for group, histogram in counts.items())
+    log_ratios = selection.histograms.log_ratios | {group: dict(histogram) for group, histogram in counts.items()}
+    return replace(selection, histograms=selection.histograms._replace(log_ratios=log_ratios), decoys=())
 
 
-def fit_calibration(group: DecoyGroup, histogram: Histogram) -> tuple[DecoyGroup, Calibration]:
+def fit_calibration(group: DecoyGroup, histogram: LogRatioHistogram) -> tuple[DecoyGroup, Calibration]:
     """Return the calibration that best tells a group's decoys from its real lines, by maximum a posteriori."""
     log_posterior = -0.5 * (
         (np.log(_SLOPES) / _SLOPE_DEVIATION) ** 2
@@ -88,4 +87,4 @@ def with_scores(selection: Selection, calibrations: Mapping[DecoyGroup, Calibrat
         probabilities = wrong_probabilities(log_ratios, shares.mean(), _share_prior(kind).lines, min_share).tolist()
         for (index, line), wrong in zip(lines.items(), probabilities, strict=True):
             scores[index], errors[index] = round(1 - wrong, 6), round(wrong * line.error_if_wrong + UNHEARD_ERROR, 6)
-    return replace(selection, scores=tuple(scores), errors=tuple(errors), unscored={}, decoys=())
+    return replace(selection, scores=tuple(scores), errors=tuple(errors), unscored={})

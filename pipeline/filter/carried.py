@@ -1,11 +1,15 @@
 """Judge the lines of a recording that may be carried over from the previous build."""
 
+from dataclasses import replace
+
+import msgspec
+
 from owsmith.pipeline.evidence import load_carried, load_evidence
 from owsmith.pipeline.filter.judge import judge, label_group, selection_of
 from owsmith.pipeline.filter.rules import policy_reason
 from owsmith.schemas.reasons import Reason
 from owsmith.schemas.recipe import Recipe
-from owsmith.schemas.selection import JudgedLine, Measured, Selection
+from owsmith.schemas.selection import JudgedLine, Measured, ScoreHistograms, Selection
 
 
 def judge_or_carry(measured: Measured, recipe: Recipe) -> Selection:
@@ -30,4 +34,7 @@ def judge_or_carry(measured: Measured, recipe: Recipe) -> Selection:
             reason = policy_reason(line, None, track, evidence, recipe)
         group = label_group(line, track) if has_chosen_target else None
         lines.append(JudgedLine(reason, score=row["score"] or 0.0, error=row["label_error"], group=group))
-    return selection_of(measured, evidence, lines, recipe)
+    selection, stored = selection_of(measured, evidence, lines, recipe), carried.row["score_histograms"]
+    if not stored:  # format 1
+        return selection
+    return replace(selection, histograms=msgspec.msgpack.decode(stored, type=ScoreHistograms))

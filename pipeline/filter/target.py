@@ -7,19 +7,18 @@ across workers.
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from owsmith.schemas.reasons import Reason, Rule
 from owsmith.schemas.recipe import FilterSettings
-from owsmith.schemas.selection import LabelGroup, Selection
+from owsmith.schemas.selection import ErrorHistogram, LabelGroup, Selection
 from owsmith.schemas.thresholds import AUTO_TARGETS, MISMATCH_BELOW_SCORE
 
 _LEAST_ERROR = 1e-6
 
-Histogram = dict[tuple[int, str], int]  # by bin of expected error, the microseconds that are "all" and "wrong"
-
 
 def _bin(error: float) -> int:
-    """Return the bin of an expected error. Bins are 2% wide."""
+    """Return the bin of an expected error. Bins are 2% wide, and are part of the stored format."""
     return math.ceil(50 * math.log(max(error, _LEAST_ERROR)))
 
 
@@ -52,17 +51,18 @@ def drop_low_scores(selection: Selection, settings: FilterSettings) -> Selection
     return selection.dropping(dict.fromkeys(low, Reason.LOW_SCORE), Rule.MIN_SCORE)
 
 
-def histograms(selection: Selection) -> Iterator[tuple[LabelGroup, Histogram]]:
-    """Add up the time of a recording's kept lines, and their expected error, by bin."""
+def with_histograms(selection: Selection) -> Selection:
+    """Return the selection with its kept lines' time and expected error added up, in the groups not yet counted."""
     sums: dict[LabelGroup, Counter[tuple[int, str]]] = defaultdict(Counter)
     for index, group, error in _estimated_lines(selection):
         microseconds = 1e6 * selection.lengths[index]
         sums[group][_bin(error), "all"] += round(microseconds)
         sums[group][_bin(error), "wrong"] += round(error * microseconds)
-    return ((group, dict(histogram)) for group, histogram in sums.items())
+    errors = {group: dict(histogram) for group, histogram in sums.items()} | selection.histograms.errors
+    return replace(selection, histograms=selection.histograms._replace(errors=errors))
 
 
-def highest_bin(group: LabelGroup, histogram: Histogram, settings: FilterSettings) -> tuple[LabelGroup, int]:
+def highest_bin(group: LabelGroup, histogram: ErrorHistogram, settings: FilterSettings) -> tuple[LabelGroup, int]:
     """Return the highest bin of expected error that a group can keep."""
     target, highest = settings.max_label_error, _bin(0) - 1
     if target == "auto":

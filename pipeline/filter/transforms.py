@@ -27,7 +27,7 @@ def _filter_channel(keyed: tuple[str, dict[str, Iterable[Any]]], settings: Sourc
 
 
 def _calibrated(selection: Selection, calibrations: dict[Any, Any], settings: FilterSettings) -> Selection:
-    return target.drop_low_scores(calibration.with_scores(selection, calibrations), settings)
+    return target.with_histograms(target.drop_low_scores(calibration.with_scores(selection, calibrations), settings))
 
 
 class _DecideByKey(beam.PTransform):
@@ -61,12 +61,17 @@ class ScoreLines(beam.PTransform):
 
     def expand(self, selections: beam.PCollection) -> beam.PCollection:
         calibrate = _DecideByKey(
-            calibration.histograms, calibration.fit_calibration, partial(_calibrated, settings=self._settings)
+            lambda selection: selection.histograms.log_ratios.items(),
+            calibration.fit_calibration,
+            partial(_calibrated, settings=self._settings),
         )
         meet_target = _DecideByKey(
-            target.histograms, partial(target.highest_bin, settings=self._settings), target.drop_over_target
+            lambda selection: selection.histograms.errors.items(),
+            partial(target.highest_bin, settings=self._settings),
+            target.drop_over_target,
         )
-        return selections | "Calibrate" >> calibrate | "Meet the target" >> meet_target
+        counted = selections | "Count log ratios" >> beam.Map(calibration.with_histograms)
+        return counted | "Calibrate" >> calibrate | "Meet the target" >> meet_target
 
 
 class FilterLines(beam.PTransform):

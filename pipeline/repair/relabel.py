@@ -37,4 +37,4 @@ class PseudoLabelRepair(TrackRepair):
         for index, decided in enumerate(old.lines):
             if not evidence.lines[index].corrected:  # what was decided of the captions stands
                 lines[index] = decided
-        return selection_of(job.measured(evidence), evidence, lines, self.recipe)
+        return replace(selection_of(job.measured(evidence), evidence, lines, self.recipe), histograms=old.histograms)

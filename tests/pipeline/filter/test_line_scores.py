@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from support import made_up_text, scored, selected, spoken
 
 from owsmith import Reason
-from owsmith.pipeline.filter.calibration import fit_calibration, histograms, with_scores
+from owsmith.pipeline.filter.calibration import fit_calibration, with_histograms, with_scores
 from owsmith.pipeline.filter.features import disputed_words
 from owsmith.schemas.evidence import LineScores, PathCost
 from owsmith.schemas.label_error import LabelError
@@ -93,7 +93,7 @@ def test_decoys_recover_the_share_of_wrong_lines_from_a_biased_model(seed, wrong
     are_wrong = rng.random(4000) < wrong_share
     blank = {"scores": (0.0,) * 4000, "errors": (None,) * 4000}
     selection = Selection(None, **blank, unscored=dict(enumerate(lines(are_wrong))), decoys=lines([True] * 1000))
-    calibrations = dict(fit_calibration(*pair) for pair in histograms(selection))
+    calibrations = dict(fit_calibration(*pair) for pair in with_histograms(selection).histograms.log_ratios.items())
     scores = np.array(with_scores(selection, calibrations).scores)
     assert calibrations[group].offset == pytest.approx(-bias, abs=0.6)
     assert (1 - scores).mean() == pytest.approx(are_wrong.mean(), rel=0.2, abs=0.01)

@@ -111,7 +111,7 @@ def run_owsmith(environment, *arguments):
     return process.returncode, process.stderr.read(), addresses
 
 
-def test_spark_builds_and_audits_in_an_object_store_as_the_local_runner_does_on_a_disk(store, sample, corpus, tmp_path):
+def test_spark_builds_and_audits_in_an_object_store_as_the_local_runner_does_on_a_disk(store, corpus, tmp_path):
     require_programs("java", "mvn")
     (files, environment), spark = store, ["--runner", "spark", "--workers", 2]
     out = ["--out", "s3://bucket/corpus", "--format", "parquet,shar"]
@@ -127,20 +127,13 @@ def test_spark_builds_and_audits_in_an_object_store_as_the_local_runner_does_on_
     for name in files.ls("bucket/raw"):
         if "[tides].webm" not in name and "[bicycle]" not in name:
             files.pipe_file(name.replace("/raw/", "/less/"), files.cat_file(name))
-    shutil.copytree(sample, tmp_path / "less", ignore=shutil.ignore_patterns("*tides].webm", "*bicycle]*"))
-    carried = owsmith.build(tmp_path / "less", shutil.copytree(corpus, tmp_path / "carried"), workers=1)
+    manifest = files.cat_file("bucket/corpus/manifest.json")
     assert run_owsmith(environment, "build", "s3://bucket/less", *out[:2], *spark)[:2] == (0, "")
-    assert files.cat_file("bucket/corpus/manifest.json") == (tmp_path / "carried/manifest.json").read_bytes()
-    # Scores are calibrated on the recordings that are present, so they may differ. The rows stay.
-    before = json.loads((corpus / "manifest.json").read_bytes())["files"]
-    assert [(file.path, file.rows) for file in carried.files] == [(file["path"], file["rows"]) for file in before]
+    assert files.cat_file("bucket/corpus/manifest.json") == manifest
 
     out = ["--out", "s3://bucket/audit", "--evidence", "s3://bucket/corpus/evidence"]
     assert run_owsmith(environment, "audit", "s3://bucket/raw", *out, *spark)[:2] == (0, "")
-    report, local = (
-        json.loads(files.cat_file("bucket/audit/report.json")),
-        owsmith.audit(corpus, tmp_path / "audit", workers=2),
-    )
+    report, local = json.loads(files.cat_file("bucket/audit/report.json")), owsmith.audit(corpus, tmp_path, workers=2)
     assert report | {"input": local["input"], "recipe": local["recipe"]} == local
 
 
