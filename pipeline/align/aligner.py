@@ -33,6 +33,8 @@ _MAX_CER_FOR_OFFSETS = 0.5  # where the model is confident, a line that matches 
 _EDIT_WINDOW_LETTERS = 10  # the window in which `max_local_edits` counts edits
 _NEARBY_SECONDS = 3.0  # how far around a line the hypothesis is searched for its optional words
 _SLOW_LETTERS_PER_SECOND = 8
+_MIN_EDGE_MARGIN_SECONDS = 0.08  # with less between a line's letters and its edge, other speech runs into it
+_EDGE_LETTERS = 3
 _SENTENCE_END = regex.compile(r"[\p{Sentence_Terminal}…]\W*$")
 
 
@@ -194,6 +196,21 @@ class Aligner:
             words.append(Word(text, self._seconds(start), self._seconds(end)))
         return tuple(words)
 
+    def _clean_edges(
+        self, line: SpokenLine, letter_span: Span, hypothesis: str, boundaries: LineBoundaries
+    ) -> tuple[bool, bool]:
+        """Tell whether a window may start, and whether it may end, with a line."""
+        (start, end), clean_start, clean_end = boundaries
+        # The universal aligner doubts an edge where speech goes on. In the middle of a sentence that is no cause.
+        if self._traits.is_universal:
+            return clean_start or line.label[0].islower(), clean_end or not _SENTENCE_END.search(line.label)
+        # A wrong word at an edge is aligned to a part of the spoken one, and a cut there would split that word.
+        if start > 0 and letter_span.start - start < _MIN_EDGE_MARGIN_SECONDS:
+            clean_start &= hypothesis.startswith(line.letters[:_EDGE_LETTERS])
+        if end < self.duration and end - letter_span.end < _MIN_EDGE_MARGIN_SECONDS:
+            clean_end &= hypothesis.endswith(line.letters[-_EDGE_LETTERS:])
+        return clean_start, clean_end
+
     def line_alignment(self, line: SpokenLine, letters: LetterFrames, boundaries: LineBoundaries) -> LineAlignment:
         """Build the stored record of an aligned line: its times, and its errors against the greedy hypothesis."""
         span = _to_milliseconds(boundaries.span)
@@ -201,8 +218,8 @@ class Aligner:
         edit_positions = [edit.src_pos for edit in Levenshtein.editops(line.letters, hypothesis)]
         edits_per_window = np.convolve(np.bincount(edit_positions, minlength=1), np.ones(_EDIT_WINDOW_LETTERS))
         letter_ids, frames = self.alphabet.encode(line.letters), range(*self._frame_range(span))
-        # The universal aligner doubts an edge where speech goes on. In the middle of a sentence that is no cause.
-        is_universal = self._traits.is_universal
+        is_universal, letter_span = self._traits.is_universal, self.letter_span(letters)
+        clean_start, clean_end = self._clean_edges(line, letter_span, hypothesis, boundaries)
         return LineAlignment(
             span=span,
             words=self._timed_words(line, letters),
@@ -210,10 +227,10 @@ class Aligner:
             char_error=round(len(edit_positions) / len(line.letters), 4),
             max_local_edits=int(edits_per_window.max()),
             letters=len(line.letters),
-            in_vocabulary=not is_universal and self.is_confident(self.letter_span(letters)),
+            in_vocabulary=not is_universal and self.is_confident(letter_span),
             is_universal=is_universal,
-            clean_start=boundaries.clean_start or (is_universal and line.label[0].islower()),
-            clean_end=boundaries.clean_end or (is_universal and not _SENTENCE_END.search(line.label)),
+            clean_start=clean_start,
+            clean_end=clean_end,
             path_cost=path_cost(
                 self._emissions, self.alphabet.letter_of_column, letter_ids, line.word_lengths, letters, frames
             ),

@@ -1,15 +1,20 @@
 """Bad rooms, single wrong words, half-wrong lines and far voices, on the demo's sample."""
 
+import string
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from support import load_audio, rows, sample_file, save_audio
 
 import owsmith
 from owsmith.models.vad.speech_regions import VAD_FRAME_SECONDS, VadResult
+from owsmith.pipeline.align.aligner import Aligner, align_track_lines
 from owsmith.pipeline.align.boundaries import find_boundaries
 from owsmith.pipeline.align.emissions import Emissions, GreedyHypothesis, confident_frames
 from owsmith.pipeline.text.competing_hypotheses import competing_hypotheses
-from owsmith.schemas.recording import Span
+from owsmith.pipeline.text.split_lines import cues_to_lines
+from owsmith.schemas.recording import Cue, Span
 
 
 def write_track(path, cues):
@@ -135,3 +140,24 @@ def test_with_a_high_error_rate_a_line_is_not_cut_off_from_a_word_that_may_be_it
     letters = np.arange(2.15, speech_end, 0.08)
     (first, _), uncaptioned = between_two_lines(sound(2, speech_end, 0), letters, is_speech, has_high_error_rate=True)
     assert uncaptioned and first.clean_end == is_clean
+
+
+@pytest.mark.parametrize(
+    ("label", "clean_start", "clean_end"),
+    [
+        ("the roof was thatched with grass", True, True),
+        ("roof was thatched with", True, True),
+        ("shed with grass", False, True),
+        ("the roof was thaw", True, False),
+    ],
+    ids=["whole", "right words in unbroken speech", "a wrong first word", "a wrong last word"],
+)
+def test_no_window_is_cut_inside_a_word_that_a_wrong_one_fits_a_part_of(label, clean_start, clean_end):
+    symbols = ["<pad>", "|", *string.ascii_lowercase]
+    spoken = [symbols.index(letter) for letter in "the|ro|of|was|thatched|with|grass"]
+    columns = np.pad(np.stack([spoken, np.zeros_like(spoken)], 1).ravel(), 50)
+    emissions = Emissions.from_log_probabilities(12 * np.eye(len(symbols), dtype=np.float32)[columns])
+    model = SimpleNamespace(symbols=symbols, blank=0, frame_samples=320)
+    aligner = Aligner(emissions, VadResult(0.4 + 0 * TIMES, 0 * TIMES - 20), model)
+    (line,) = align_track_lines(cues_to_lines([Cue(label, None)]), "eng", aligner).lines
+    assert (line.alignment.clean_start, line.alignment.clean_end) == (clean_start, clean_end)
