@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby
 
+import regex
+
 from owsmith.language.codes import confusable_languages, language_probability, most_probable_language
 from owsmith.models.scoring.text_lid import text_language_probabilities
 from owsmith.pipeline.text.clean import strip_markup
@@ -14,6 +16,9 @@ _MIN_TWO_ROW_CUES = 3
 _MIN_PROBABILITY = 0.5  # of each row's language, over the whole track
 _MIN_ORDERED_FRACTION = 0.7
 _SAMPLE_CUES = 200
+# Two languages in one row are parted by a mark, or else by the change between Latin letters and another script.
+_SEPARATOR = regex.compile(r"\s/+\s|[|／]")
+_OTHER_SCRIPT = regex.compile(r"[¿¡«„「『（]?[^\P{L}\p{Latin}\p{Common}][\p{M}\p{P}]*")
 
 
 def _merge_simultaneous(cues: Sequence[Cue]) -> list[Cue]:
@@ -23,6 +28,20 @@ def _merge_simultaneous(cues: Sequence[Cue]) -> list[Cue]:
         same = list(group)
         merged += [replace(same[0], text="\n".join(cue.text for cue in same))] if span else same
     return merged
+
+
+def _halves(row: str) -> list[str]:
+    """Return the two parts of a row that may be in two languages, or else the row."""
+    text = strip_markup(row).strip()
+    if len(parts := _SEPARATOR.split(text)) == 2:
+        return [part.strip() for part in parts]
+    if letters := list(_OTHER_SCRIPT.finditer(text)):
+        start, end = letters[0].start(), letters[-1].end()
+        words_before, words_after = len(text[:start].split()), len(text[end:].split())
+        if max(words_before, words_after) > 1:  # one word is as likely to be a name
+            cut = start if words_before > words_after else end
+            return [text[:cut].strip(), text[cut:].strip()]
+    return [row]
 
 
 def _rows(cue: Cue) -> list[str]:
@@ -48,10 +67,8 @@ def _split_point(rows: list[str], upper: str, lower: str) -> int:
     return max(candidates, key=lambda count: sum(leads[:count]))
 
 
-def split_languages(cues: Sequence[Cue]) -> dict[str, list[Cue]]:
+def _split_rows(merged: list[Cue], rows_by_cue: list[list[str]]) -> dict[str, list[Cue]]:
     """Return the cues of each language if the upper rows are in one and the lower rows in another, or else nothing."""
-    merged = _merge_simultaneous(cues)
-    rows_by_cue = list(map(_rows, merged))
     doubles = [rows for rows in rows_by_cue if len(rows) > 1]
     if len(doubles) < max(_MIN_TWO_ROW_FRACTION * len(merged), _MIN_TWO_ROW_CUES):
         return {}
@@ -72,3 +89,12 @@ def split_languages(cues: Sequence[Cue]) -> dict[str, list[Cue]]:
             if own_rows:
                 tracks[language].append(replace(cue, text="\n".join(own_rows)))
     return tracks
+
+
+def split_languages(cues: Sequence[Cue]) -> dict[str, list[Cue]]:
+    """Return the cues of each language if they show two, one above the other or side by side, or else nothing."""
+    merged = _merge_simultaneous(cues)
+    rows_by_cue = list(map(_rows, merged))
+    return _split_rows(merged, rows_by_cue) or _split_rows(
+        merged, [_halves(rows[0]) if len(rows) == 1 else rows for rows in rows_by_cue]
+    )

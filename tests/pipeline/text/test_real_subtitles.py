@@ -171,7 +171,42 @@ def test_two_languages_in_one_cue_or_in_cues_of_the_same_times_become_two_tracks
         assert texts == {"deu": GERMAN, "eng": [*ENGLISH, "Thank you very much for coming."]}
 
 
+CHINESE = [
+    "今天的天气非常好。",
+    "我们明天一起去 Tesco 买东西吧！",
+    "这本书我已经看过两遍了。",
+    "请把窗户关上。",
+]
+RUSSIAN = [
+    "Сегодня хорошая погода.",
+    "Пойдём завтра в магазин!",
+    "Я уже читал эту книгу.",
+    "Закрой окно, холодно.",
+]
+
+
+@pytest.mark.parametrize(
+    ("language", "texts", "form"),
+    [
+        *(("deu", GERMAN, form) for form in ("{0} / {1}", "{1}|{0}", "<i>{0}</i> // {1}")),
+        *(("zho", CHINESE, form) for form in ("{0}{1}", "{1} {0}")),
+        *(("rus", RUSSIAN, form) for form in ("{0} {1}", "{1} {0}")),
+    ],
+)
+def test_two_languages_in_one_row_become_two_tracks(language, texts, form):
+    pairs = list(zip(texts, ENGLISH, strict=False))
+    tracks = split_languages([Cue(form.format(*pair), Span(n, n + 1)) for n, pair in enumerate(pairs)])
+    assert [(own.text, english.text) for own, english in zip(tracks[language], tracks["eng"], strict=True)] == pairs
+
+
+def test_foreign_words_and_slashes_make_no_second_track():
+    mixed = ["我最近在学 machine learning", "这个叫做 neural network", *CHINESE]
+    for texts in (mixed, [" / ".join(pair) for pair in zip(ENGLISH, ENGLISH[::-1], strict=True)]):
+        assert not split_languages([Cue(text, Span(n, n + 1)) for n, text in enumerate(texts)])
+
+
 def test_two_rows_in_one_language_stay_one_track(shared_data):
     for path in (shared_data / "captions/tears-of-steel").iterdir():
         cues = read_captions(path).cues
         assert not split_languages([cue for cue in cues if "\n" in cue.text])
+        assert not split_languages([Cue(cue.text.replace("\n", " / "), cue.span) for cue in cues if "\n" in cue.text])
