@@ -32,7 +32,7 @@ _JSON_READERS: dict[str, Reader] = {
     r'"recording_id"\s*:[^{}]*"start"\s*:[^{}]*"channel"\s*:': lhotse.read_supervisions,
     r'(?s)"audios"\s*:\s*\[.*"(aid|sid)"\s*:': read_gigaspeech,
     r'"training_data"\s*:\s*\{\s*"(duration_ms|label|name)"': read_peoples_speech,
-    r'"wav_path"\s*:.*"utts"\s*:': yodas.read_resegmented,
+    r'"utts"\s*:\s*\[\s*\[': yodas.read_resegmented,
 }
 # Each reader of a table without an audio column, with the table's name and its start.
 _TRANSCRIPT_TABLES: list[tuple[str, re.Pattern[str], Reader]] = [
@@ -52,13 +52,15 @@ def _table_reader(manifest: ManifestFile) -> Reader | None:
     name, head = posixpath.basename(manifest.path), read_head(manifest.path).lstrip("\ufeff")
     if tables.find_header([line for line in head.splitlines() if line], manifest.columns):
         return tables.read_table
-    known = (
-        reader for pattern, start, reader in _TRANSCRIPT_TABLES if re.fullmatch(pattern, name) and start.match(head)
-    )
-    return next(known, None)
+    for pattern, start, reader in _TRANSCRIPT_TABLES:
+        if re.fullmatch(pattern, name, re.I) and start.match(head):
+            return reader
+    return None
 
 
 def _json_reader(manifest: ManifestFile) -> Reader | None:
+    if manifest.namesake and webdataset.is_unpacked_sample(manifest):
+        return webdataset.read_unpacked_sample
     head = read_head(manifest.path).lstrip("\ufeff")
     for pattern, reader in _JSON_READERS.items():
         if re.search(pattern, head):

@@ -33,9 +33,11 @@ class OtherFile(NamedTuple):
 Found = FileGroup | ManifestFile | OtherFile
 
 
-def _as_manifest(root: str, path: str, cards: DatasetCards, columns: Mapping[str, str]) -> ManifestFile | None:
+def _as_manifest(
+    root: str, path: str, cards: DatasetCards, columns: Mapping[str, str], namesake: str = ""
+) -> ManifestFile | None:
     """Return a file as a manifest, or None if it is not one."""
-    manifest = with_detected_reader(ManifestFile(root, path, read_nemo, columns=columns))
+    manifest = with_detected_reader(ManifestFile(root, path, read_nemo, namesake=namesake, columns=columns))
     return manifest and replace(manifest, cards=cards.applying_to(root, manifest.folder))
 
 
@@ -114,11 +116,13 @@ def _find_in_folder(
     groups = _file_groups(root, folder, names, cards)
     yield from groups
     grouped = {name for group in groups for name in group.names}
+    media_by_stem = {posixpath.splitext(group.media)[0]: group.media for group in groups if group.media}
     for name in names:
         if name.startswith(".") or name in grouped or name in (CARD_NAME, TAKEDOWNS_FILE) or is_media_name(name):
             continue
         is_unvalidated = name in _COMMON_VOICE_UNVALIDATED and "clips" in folders
-        manifest = None if is_unvalidated else _as_manifest(root, storage.join(folder, name), cards, columns)
+        namesake = media_by_stem.get(posixpath.splitext(name)[0], "")
+        manifest = None if is_unvalidated else _as_manifest(root, storage.join(folder, name), cards, columns, namesake)
         yield manifest or OtherFile(root, folder, name)
 
 

@@ -81,6 +81,7 @@ class ManifestFile:
     path: str
     reader: Callable[[ManifestFile], Iterator[Utterance]]
     is_explicit: bool = False  # the user gave this very file as an input, and not a folder that holds it
+    namesake: str = ""  # the media file beside it that has its name but for the suffix, if there is one
     allow_pipes: bool = False  # whether entries may get their audio from a shell command
     columns: Mapping[str, str] = field(default_factory=dict, compare=False)  # the recipe's `input.columns`
     cards: DatasetCards = field(default_factory=DatasetCards, compare=False)

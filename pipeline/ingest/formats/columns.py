@@ -20,7 +20,7 @@ COLUMN_NAMES = {
     "duration": ("duration", "duration_sec"),
     "language": ("source_lang", "language", "lang", "locale"),
     "speaker": ("speaker_id", "client_id", "speaker", "spk_id"),
-    "id": ("utt_id", "utterance_id", "segment_id", "id"),
+    "id": ("utt_id", "utterance_id", "segment_id", "id", "_id"),
     "translation": ("translation", "translated_text"),
     "license": ("license",),
     "split": ("split",),

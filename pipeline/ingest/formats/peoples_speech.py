@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from owsmith.io import storage
 from owsmith.io.disk_dict import DiskDict
 from owsmith.pipeline.ingest.archives import tar_entries
+from owsmith.pipeline.ingest.formats.known_ids import peoples_speech_license
 from owsmith.pipeline.ingest.formats.rows import row_to_utterance
 from owsmith.pipeline.ingest.manifests import ManifestFile, Utterance
 from owsmith.pipeline.ingest.parsing import file_stem, parse_row, read_json_entries
@@ -25,8 +26,7 @@ def _archives_by_member(folder: str) -> Iterator[tuple[str, str]]:
 
 def read_peoples_speech(manifest: ManifestFile) -> Iterator[Utterance]:
     """Yield the utterances of one subset, whose audio is in tars or unpacked."""
-    subset = file_stem(manifest.path)
-    license = "CC-BY-SA" if "sa" in subset.replace("-", "_").split("_") else "CC-BY"
+    subset, license = file_stem(manifest.path), peoples_speech_license(manifest.path)
     with DiskDict(_archives_by_member(manifest.sibling(subset))) as archives:
 
         def parse(entry: str | Row) -> Iterator[Utterance]:

@@ -1,20 +1,18 @@
 """Convert a row of a table or of JSONL to an utterance, recognising its fields by their usual names."""
 
-import posixpath
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from owsmith.language.codes import UNDETERMINED, to_iso639_3
 from owsmith.pipeline.ingest.formats.columns import COLUMN_NAMES, field_seconds, field_text, first_text, speaker_of
+from owsmith.pipeline.ingest.formats.known_ids import implied_by_id
 from owsmith.pipeline.ingest.join import parent_from_id
 from owsmith.pipeline.ingest.manifests import ManifestFile, ParentRecording, Utterance
 from owsmith.pipeline.ingest.parsing import parse_seconds
 from owsmith.schemas.corpus import Row
 from owsmith.schemas.recording import AudioLocation, AudioPart, Cue, Span, Translation
 
-_COMMON_VOICE_CLIP = re.compile(r"common_voice_[\w-]+_\d+|spontaneous-speech-[\w-]+-\d+")
 # Only corpora that a recogniser transcribed have these fields: Emilia in its two forms, and Granary in its three.
 _SIGNS_OF_PSEUDO_LABELS = [
     {"dnsmos", "wav"},
@@ -109,6 +107,7 @@ def row_to_utterance(
         part = replace(part, follows=row.get("prev_text") is not None)
     elif "original_audio_offset" in row:  # its maker dropped some utterances, so a gap may hold speech
         part = replace(part, follows=False)
+    implied = implied_by_id(recording_id, manifest.path)
     return manifest.make_utterance(
         recording_id,
         _with_texts(part, row, cues, language, span),
@@ -116,8 +115,8 @@ def row_to_utterance(
         segment_id="" if "source_start" in row else field_text(row, "id"),
         rows=[row, *related_rows],
         language=language,
-        channel_id=first_text(row, "channel_id") or speaker,
-        license="CC0" if _COMMON_VOICE_CLIP.fullmatch(posixpath.basename(recording_id)) else corpus_license,
+        channel_id=first_text(row, "channel_id") or speaker or implied.channel_id,
+        license=implied.license or corpus_license,
         author=first_text(row, "author"),
         source_url=first_text(row, "source_url"),
         automatic=_is_automatic(row),

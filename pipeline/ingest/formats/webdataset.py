@@ -1,24 +1,22 @@
-"""Read WebDataset tars, such as Emilia's, in which each audio file has a `.json` or a `.txt` of its name beside it."""
+"""Read WebDatasets, such as Emilia, in which each audio file has a `.json` or a `.txt` of its name beside it."""
 
 import posixpath
-import re
 from collections.abc import Iterator
 from itertools import groupby, islice
 from typing import NamedTuple
 
-from owsmith.io.text_files import decode_text
+from owsmith.io.text_files import decode_text, read_head
 from owsmith.pipeline.ingest.archives import tar_entries
 from owsmith.pipeline.ingest.formats.columns import field_text, with_named_columns
 from owsmith.pipeline.ingest.formats.rows import row_to_utterance
 from owsmith.pipeline.ingest.manifests import ManifestFile, Utterance
 from owsmith.pipeline.ingest.media_files import is_media_name
-from owsmith.pipeline.ingest.parsing import parse_row
+from owsmith.pipeline.ingest.parsing import file_stem, parse_row
 from owsmith.schemas.corpus import Row
 from owsmith.schemas.recording import AudioLocation
 
 _MAX_TEXT_BYTES = 2**24
 _SNIFFED_SAMPLES = 3
-_EMILIA_FOLDER = re.compile(r"/Emilia(-YODAS)?/[A-Z]{2}/[^/]+$")
 
 
 class _Sample(NamedTuple):
@@ -60,11 +58,29 @@ def is_webdataset(manifest: ManifestFile) -> bool:
 
 def read_webdataset(manifest: ManifestFile) -> Iterator[Utterance]:
     """Yield an utterance for each sample. The audio is passed over."""
-    emilia = _EMILIA_FOLDER.search(manifest.path)
-    license = ("CC-BY-4.0" if emilia[1] else "CC-BY-NC-4.0") if emilia else ""
 
     def parse(sample: _Sample) -> list[Utterance]:
         audio = AudioLocation(manifest.path, "tar", sample.audio_member or sample.key)
-        return [row_to_utterance(manifest, sample.row(manifest), audio, sample.key, corpus_license=license)]
+        return [row_to_utterance(manifest, sample.row(manifest), audio, sample.key)]
 
     return manifest.parse_entries(((sample.key, sample) for sample in _samples(manifest.path)), parse)
+
+
+def _unpacked_row(manifest: ManifestFile) -> Row:
+    return with_named_columns(parse_row(read_head(manifest.path).lstrip("\ufeff")), manifest.columns)
+
+
+def is_unpacked_sample(manifest: ManifestFile) -> bool:
+    """Return whether a `.json` is one row with the text of the whole audio file that has its name."""
+    try:
+        row = _unpacked_row(manifest)
+    except ValueError, RecursionError:
+        return False
+    is_of_other_audio = file_stem(field_text(row, "audio")) not in ("", file_stem(manifest.path))
+    return bool(field_text(row, "text")) and not (is_of_other_audio or row.keys() & {"segments", "offset"})
+
+
+def read_unpacked_sample(manifest: ManifestFile) -> Iterator[Utterance]:
+    """Yield the utterance of a `.json` that has been unpacked from its tar, beside its audio."""
+    audio = AudioLocation(manifest.sibling(manifest.namesake))
+    yield row_to_utterance(manifest, _unpacked_row(manifest), audio, posixpath.splitext(manifest.name)[0])

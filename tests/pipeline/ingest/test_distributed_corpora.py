@@ -1,10 +1,13 @@
 """Test builds from well-known corpora as they are distributed, with the real models."""
 
+import json
+from itertools import pairwise
+
 import distributed
 import pytest
-from distributed import FIRST, SAID
-from layouts import GERMAN, lines, write
-from support import ledger, rows
+from distributed import SAID
+from layouts import GERMAN, Said, lines, write
+from support import ledger, load_audio, rows
 
 import owsmith
 from owsmith.io import storage
@@ -13,18 +16,35 @@ from owsmith.pipeline.ingest.discover import find_inputs, list_task, listing_tas
 from owsmith.pipeline.ingest.join import parent_from_id
 from owsmith.schemas.corpus import UnreadFiles
 
+EMILIA_YODAS_ID = "emilia_yodas/EN-B000000/EN_tKvmUvxYZXI_W000006"
 VOXPOPULI_ID = "20180314-0900-PLENARY-13-en_20180314-16:42:26_5"
 
 
+def real_speech(shared_data):
+    """Return five consecutive clips of LJ Speech."""
+    clips = map(json.loads, (shared_data / "speech/clips.jsonl").read_text().splitlines())
+    said, start = [], 0.0
+    for clip in [clip for clip in clips if clip["set"] == "ljspeech" and '"' not in clip["text"]][:5]:
+        samples = load_audio(shared_data / "speech" / clip["path"])
+        samples = samples[: len(samples) // 160 * 160]
+        said.append(Said(clip["text"], start, start := round(start + len(samples) / 16_000, 2), samples))
+    return said
+
+
+@pytest.fixture(scope="module", params=["demo", pytest.param("real speech", marks=pytest.mark.slow)])
+def said(request):
+    return SAID if request.param == "demo" else real_speech(request.getfixturevalue("shared_data"))
+
+
 @pytest.fixture(scope="module")
-def built(recipe, tmp_path_factory):
+def built(said, recipe, tmp_path_factory):
     raw = tmp_path_factory.mktemp("distributed") / "raw"
     for writer in distributed.WRITERS:
-        writer(raw / writer.__name__)
+        writer(raw / writer.__name__, said)
     for name in ("notes/a.pdf", "notes/b.pdf", "old.tar"):
         write(raw / name, "x")
     lenient = recipe.changed(
-        input={"columns": distributed.COLUMNS},
+        input={"columns": distributed.COLUMNS, "licenses": [*recipe.input.licenses, "CC-BY-NC", "CC-BY-SA"]},
         dedup={"enabled": False, "overlap_words": 100},
         splits={"dev": 0, "test": 0},
     )
@@ -34,7 +54,9 @@ def built(recipe, tmp_path_factory):
 @pytest.mark.parametrize(
     ("recording_id", "sentences", "channel_id", "split", "license", "label_source"),
     [
-        ("EN_B00000_S00000_W000029", 1, "EN_B00000_S00000", None, "CC-BY-4.0", "automatic"),
+        ("EN_B00000_S00000_W000029", 1, "EN_B00000_S00000", None, "CC-BY-NC-4.0", "automatic"),
+        (EMILIA_YODAS_ID, 1, "EN_tKvmUvxYZXI_SPEAKER_00", None, "CC-BY-4.0", "automatic"),
+        ("Forum2016_SLASH_forum_DOT_mp3_00007", 1, "Forum2016", "test", "CC-BY-SA", "uploaded"),
         ("a/one", 1, "a/one", None, "unspecified", "uploaded"),
         ("4800_10003_000000", 1, "4800", "dev", "CC-BY-4.0", "uploaded"),
         ("1003119935936341070", 1, "1003119935936341070", "test", "CC-BY-4.0", "uploaded"),
@@ -52,15 +74,18 @@ def built(recipe, tmp_path_factory):
     ],
 )
 def test_each_corpus_gives_its_text_times_and_provenance(
-    built, recording_id, sentences, channel_id, split, license, label_source
+    built, said, recording_id, sentences, channel_id, split, license, label_source
 ):
     corpus, _ = built
-    entry, said = ledger(corpus)[recording_id], SAID[:sentences]
+    entry, said = ledger(corpus)[recording_id], said[:sentences]
     names = "channel_id", "source_split", "license", "label_source", "language"
     assert [entry[name] for name in names] == [channel_id, split, license, label_source, "eng"]
     own = [line for line in rows(corpus / "ledger/lines") if line["recording_id"] == recording_id]
-    assert [line["text"].lower() for line in own] == [each.text.lower() for each in said]
-    times = [time for line in own for time in (line["caption_start"], line["caption_end"])]
+    # An utterance may be cut at a pause into several lines, of which only the first has the raw text.
+    firsts = [index for index, line in enumerate(own) if line["raw_text"]]
+    pieces = [own[first:end] for first, end in pairwise([*firsts, len(own)])]
+    assert [" ".join(line["text"] for line in cut).lower() for cut in pieces] == [each.text.lower() for each in said]
+    times = [time for cut in pieces for time in (cut[0]["caption_start"], cut[-1]["caption_end"])]
     assert times == pytest.approx([time for each in said for time in (each.start, each.end)], abs=0.1)
     # The corpora share their text, so what one holds out stays out of the others.
     assert {line["reason"] for line in own} <= {None, "held_out_text"}
@@ -87,20 +112,32 @@ def utterances(folder):
 @pytest.mark.model_free
 def test_granary_has_its_transcript_and_its_translation_in_both_forms(tmp_path):
     distributed.granary(tmp_path / "a")
-    distributed.yodas_granary(tmp_path / "b", "<de>", "In English.")
+    distributed.yodas_granary(tmp_path / "b", SAID, "<de>", "In English.")
     for name, language, target, translation in (("a", "eng", "deu", GERMAN[0]), ("b", "deu", "eng", "In English.")):
         recording = utterances(tmp_path / name)[0]
         (part,) = recording.parts
-        assert (recording.language, part.cues[0].text) == (language, FIRST.text)
+        assert (recording.language, part.cues[0].text) == (language, SAID[0].text)
         assert [(each.language, each.cues[0].text) for each in part.translations] == [(target, translation)]
 
 
 @pytest.mark.model_free
 def test_corpora_that_forbid_commercial_use_say_so(tmp_path):
-    distributed.emilia(tmp_path)
-    (tmp_path / "Emilia-YODAS").rename(tmp_path / "Emilia")
+    distributed.emilia(tmp_path / "a", pack=distributed.unpack)
+    write(tmp_path / "b/EN_B00000.jsonl", next(tmp_path.glob("a/*/*.json")).read_bytes())
     distributed.stm(tmp_path / "TEDLIUM_release-3")
-    assert {each.license for each in utterances(tmp_path)} == {"CC-BY-NC-4.0", "CC-BY-NC-ND-3.0"}
+    assert sorted(each.license for each in utterances(tmp_path)) == 2 * ["CC-BY-NC-4.0"] + 5 * ["CC-BY-NC-ND-3.0"]
+
+
+@pytest.mark.model_free
+@pytest.mark.parametrize(
+    "row",
+    [{"title": "Stars"}, {"text": "Stars.", "segments": []}, [{"text": "Stars."}]],
+    ids=["metadata", "a recogniser's output", "a list"],
+)
+def test_other_json_beside_audio_is_no_transcript(tmp_path, row):
+    write(tmp_path / "talk.wav", b"")
+    write(tmp_path / "talk.json", json.dumps(row))
+    assert not utterances(tmp_path)
 
 
 @pytest.mark.model_free

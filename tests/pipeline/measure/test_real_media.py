@@ -9,12 +9,14 @@ import numpy as np
 import pytest
 import soundfile
 from layouts import GERMAN, speech, write
-from support import ledger, rows
+from support import ledger, load_audio, rows
 
 import owsmith
 from owsmith.io.audio import decode
 from owsmith.language.words import split_words
+from owsmith.pipeline.audit.playback import cut_from_input
 from owsmith.pipeline.export.sound_quality import sound_quality
+from owsmith.schemas.recording import Recording
 
 STARS, SAID = speech()
 OTHER = np.resize(speech("bread")[0], len(STARS))
@@ -96,6 +98,14 @@ def test_the_window_has_the_whole_text_and_the_sound_that_matches_it(built, name
     clip = soundfile.read(io.BytesIO(row["audio"]["bytes"]))[0]
     assert np.corrcoef(clip, STARS[round(16_000 * row["start"]) :][: len(clip)])[0, 1] > 0.99
     assert row["level"] == pytest.approx(10 * np.log10(np.mean(clip**2)), abs=0.1)
+
+
+@pytest.mark.parametrize("name", ["inverted.wav", "two_talks.wav", "second_stream.mkv"])
+def test_an_audit_plays_the_sound_that_was_measured(built, name, tmp_path):
+    clip = ledger(built)[name.partition(".")[0]] | {"start": 1.0, "end": 3.0, "group": "kept"}
+    cut_from_input((Recording(name, str(built.with_name("raw") / name), name), [(0, clip)]), str(tmp_path), {})
+    heard = load_audio(tmp_path / "0.mp3")
+    assert np.corrcoef(heard[:32_000], STARS[16_000:48_000])[0, 1] > 0.9
 
 
 def test_the_other_language_of_a_cue_is_its_translation(built):
