@@ -22,6 +22,8 @@ from .pipeline.crawl.transforms import crawl as crawl
 from .pipeline.decontaminate.transforms import ExcludeTestSets as ExcludeTestSets
 from .pipeline.dedup.transforms import Deduplicate as Deduplicate
 from .pipeline.export.transforms import WriteCorpus as WriteCorpus
+from .pipeline.filter.best_hours import SelectBestHours as SelectBestHours
+from .pipeline.filter.custom import ApplyFilters as ApplyFilters
 from .pipeline.filter.transforms import FilterLines as FilterLines
 from .pipeline.ingest.transforms import ListRecordings as ListRecordings
 from .pipeline.measure.transforms import Measure as Measure
@@ -32,7 +34,10 @@ from .pipeline.runtime.runner import open_pipeline as open_pipeline
 from .pipeline.splits.transforms import AssignSplits as AssignSplits
 from .pipeline.takedown.run import takedown as takedown
 from .pipeline.text.clean import clean_text as clean_text
+from .pipeline.word_times.files import add_word_times as add_word_times
+from .pipeline.word_times.files import align as align
 from .run_demo import demo as demo
+from .schemas.candidate_line import CandidateLine as CandidateLine
 from .schemas.corpus import Manifest as Manifest
 from .schemas.crawl import CrawlSettings as CrawlSettings
 from .schemas.crawl import CrawlSummary as CrawlSummary

@@ -23,6 +23,8 @@ from owsmith.pipeline.decontaminate.transforms import ExcludeTestSets
 from owsmith.pipeline.dedup.transforms import Deduplicate
 from owsmith.pipeline.evidence import has_only_older_evidence
 from owsmith.pipeline.export.transforms import WriteCorpus
+from owsmith.pipeline.filter.best_hours import SelectBestHours
+from owsmith.pipeline.filter.custom import ApplyFilters, filter_name, load_filter
 from owsmith.pipeline.filter.transforms import FilterLines
 from owsmith.pipeline.ingest.discover import find_inputs
 from owsmith.pipeline.ingest.manifests import ManifestFile
@@ -36,6 +38,7 @@ from owsmith.pipeline.runtime.context import local_context
 from owsmith.pipeline.runtime.pool import default_workers
 from owsmith.pipeline.runtime.runner import check_paths_reachable, check_runner_options, open_pipeline
 from owsmith.pipeline.splits.transforms import AssignSplits
+from owsmith.schemas.candidate_line import LineFilter
 from owsmith.schemas.corpus import Manifest
 from owsmith.schemas.errors import JobMayBeRunning, UserError
 from owsmith.schemas.recipe import Recipe
@@ -80,13 +83,26 @@ class Select(beam.PTransform):
     """Turn each `Measured` into its final `Selection`. These are all the steps between measuring and writing."""
 
     def __init__(
-        self, recipe: Recipe, evidence: str, exclusion: ExcludeTestSets, corpus_folder: str | None = None
+        self,
+        recipe: Recipe,
+        evidence: str,
+        exclusion: ExcludeTestSets,
+        corpus_folder: str | None = None,
+        filters: Sequence[LineFilter] = (),
     ) -> None:
+        # A recipe only names filters, since a corpus from elsewhere must not make a build run its code.
+        if recipe.filter.custom and not filters:
+            raise UserError(
+                f"The recipe's filter.custom names {', '.join(recipe.filter.custom)}: give each to a build with "
+                "--filter, or go without by `--filter none` or by removing that setting."
+            )
         self._steps = [
             FilterLines(recipe),
             Relabel(recipe, evidence),
+            ApplyFilters(filters),
             exclusion,
             Deduplicate(recipe, corpus_folder),
+            SelectBestHours(recipe),
             AssignSplits(recipe, corpus_folder),
             RestoreStyle(recipe, evidence),
             KeepUnlabelled(recipe, evidence, exclusion),
@@ -148,6 +164,10 @@ def build(
     unlabelled: bool | None = None,
     pseudo_label: str | None = None,
     max_label_error: float | str | None = None,
+    hours: float | str | None = None,
+    max_channel_hours: float | str | None = None,
+    max_language_hours: float | str | None = None,
+    filters: Sequence[LineFilter | str] | None = None,
     prune: bool = False,
     skip_damaged: bool = False,
     evidence: storage.StrPath | None = None,
@@ -159,8 +179,8 @@ def build(
 ) -> Manifest:
     """Build a corpus in `out`, or add to the one that is there, and return its manifest.
 
-    Running again resumes. A bad recording only goes to the ledger. Any argument from `recipe` to `max_label_error`
-    that is not given is as in the corpus's last build.
+    Running again resumes. A bad recording only goes to the ledger. Any argument from `recipe` to
+    `max_language_hours` that is not given is as in the corpus's last build.
 
     Args:
         inputs: folders of captioned media, or other corpora.
@@ -172,6 +192,11 @@ def build(
         unlabelled: whether to keep the speech that has no usable caption too.
         pseudo_label: a Whisper or OWSM model that transcribes the speech with no usable caption, or `none`.
         max_label_error: the highest estimated label error in any language, as a share, or `auto`.
+        hours: keep only the best windows within so many hours of labelled speech, or `all`.
+        max_channel_hours: the same for each channel.
+        max_language_hours: the same for each language.
+        filters: functions that give a reason to drop a `CandidateLine`, or None; or their names, as `FILE.py:NAME`.
+            A corpus that was built with some needs them again, or an empty list.
         prune: whether to drop the corpus's recordings whose input is absent or unreadable.
         skip_damaged: whether to go on without windows whose only copy is in a damaged shard.
         evidence: where measurements are kept, `out/evidence` by default; corpora may share it.
@@ -202,6 +227,11 @@ def build(
         settings = settings.changed(relabel={"model": "" if pseudo_label.lower() == "none" else pseudo_label})
     if max_label_error is not None:
         settings = settings.changed(filter={"max_label_error": max_label_error})
+    limits = {"hours": hours, "max_channel_hours": max_channel_hours, "max_language_hours": max_language_hours}
+    settings = settings.changed(select={name: limit for name, limit in limits.items() if limit is not None})
+    functions = list(map(load_filter, filters or ()))
+    if filters is not None:
+        settings = settings.changed(filter={"custom": list(map(filter_name, functions))})
     check_inputs(paths, folder, settings, _optional_inputs(paths, previous, prune))
     exclusion = ExcludeTestSets(settings, storage.path_list(exclude), earlier=folder)
     write = WriteCorpus(settings, folder, formats, exclusion=exclusion, license=license, prune=prune)
@@ -220,7 +250,7 @@ def build(
             record_locations(folder, EVIDENCE, [] if evidence.startswith(f"{folder}/") else [evidence])
         unread_report = storage.join(write.folder.work, "unread.json")
         measure = Measure(settings, evidence, find_takedowns_file(folder))
-        select = Select(settings, evidence, exclusion, folder)
+        select = Select(settings, evidence, exclusion, folder, functions)
         with open_pipeline(runner, workers, beam_options, progress) as pipeline:
             local = local_context()
             if local and not storage.exists(evidence):  # while Beam lays out the graph

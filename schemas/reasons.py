@@ -40,6 +40,8 @@ class Reason(StrEnum):
     NO_CLEAN_CUT = "no_clean_cut"
     LOW_SCORE = "low_score"
     PROXY_ERROR = "proxy_error"
+    CUSTOM_FILTER = "custom_filter"
+    OVER_HOURS = "over_hours"
     TOO_LONG = "too_long"
     TOO_SHORT = "too_short"
     DUPLICATE = "duplicate"

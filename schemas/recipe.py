@@ -4,6 +4,7 @@ recipes/default.toml gives each setting's default and explains it. The classes h
 """
 
 import logging
+import math
 import tomllib
 from contextlib import suppress
 from importlib import resources
@@ -86,6 +87,7 @@ class FilterSettings(SettingsModel):
     max_label_error: Literal["auto"] | float
     min_score: UnitInterval
     score_quantile: UnitInterval
+    custom: tuple[str, ...]
 
     @field_validator("max_label_error", mode="before")
     @classmethod
@@ -166,6 +168,30 @@ class DedupSettings(SettingsModel):
     overlap_words: int = Field(ge=2, le=100)
 
 
+class SelectSettings(SettingsModel):
+    """`[select]`: the most hours of labelled speech in each channel, in each language and in all."""
+
+    max_channel_hours: Literal["all"] | float
+    max_language_hours: Literal["all"] | float
+    hours: Literal["all"] | float
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _parse_hours(cls, value: object) -> object:
+        text = str(value).strip().lower()
+        if text == "all":
+            return text
+        with suppress(ValueError):
+            if 0 < float(text) < math.inf:
+                return float(text)
+        raise ValueError('give "all", or a number of hours above 0, such as 100 or 0.5')
+
+    @property
+    def limits(self) -> dict[str, float]:
+        """The limits that are set, by name, in the order in which they apply."""
+        return {name: hours for name, hours in self if hours != "all"}
+
+
 class SplitSettings(SettingsModel):
     """`[splits]`: the fraction of the channels in dev and in test, and the most hours of each per language."""
 
@@ -206,6 +232,7 @@ class Recipe(SettingsModel):
     relabel: RelabelSettings
     restore: RestoreSettings
     dedup: DedupSettings
+    select: SelectSettings
     splits: SplitSettings
     pack: PackSettings
     output: OutputSettings

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from owsmith.schemas.corpus import Row
 from owsmith.schemas.evidence import ALL_KINDS, LABELLED_KINDS, Evidence, Line, Silence, TrackKind
-from owsmith.schemas.reasons import Reason, Rule
+from owsmith.schemas.reasons import Reason
 from owsmith.schemas.recording import Failure, Fault, Recording, Span
 from owsmith.schemas.units import Seconds
 
@@ -102,7 +102,7 @@ class JudgedLine(NamedTuple):
     """What has been decided of one line. `Selection` has the meaning of each field."""
 
     reason: Reason | None
-    rule: Rule | None = None
+    rule: str | None = None
     score: float = 0.0
     error: float | None = None
     group: LabelGroup | None = None
@@ -121,7 +121,8 @@ class Selection:
     kinds: tuple[TrackKind, ...] = ()
     errors: tuple[float | None, ...] = ()  # the expected label error, where it can be estimated
     groups: tuple[LabelGroup | None, ...] = ()  # None if the target for label error does not apply
-    rules: Mapping[int, Rule] = field(default_factory=dict)  # by line, where a reason can come of several rules
+    # By line, where a reason has several causes: a `Rule`, a setting of `[select]`, or a custom filter's own reason.
+    rules: Mapping[int, str] = field(default_factory=dict)
     unscored: Mapping[int, UnscoredLine] = field(default_factory=dict)  # by line, until they are calibrated
     decoys: tuple[UnscoredLine, ...] = ()  # until they are counted
     histograms: ScoreHistograms = field(default_factory=lambda: ScoreHistograms({}, {}))
@@ -208,7 +209,7 @@ class Selection:
         """Return this selection after a step that added nothing to it, with a note if that step failed."""
         return replace(self, measured=self.measured.failed(result)) if isinstance(result, Failure) else self
 
-    def dropping(self, reasons: Mapping[int, Reason], rule: Rule | None = None) -> Selection:
+    def dropping(self, reasons: Mapping[int, Reason], rule: str | None = None) -> Selection:
         """Return this selection with some lines dropped. A line that is dropped already keeps its first reason."""
         if not reasons:
             return self

@@ -1,4 +1,4 @@
-"""Define the options and the results of transcription."""
+"""Define the options and the results of transcription and alignment."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -10,7 +10,7 @@ from owsmith.language.words import join_texts
 from owsmith.schemas.errors import UserError
 from owsmith.schemas.units import Seconds
 
-TRANSCRIPT_FORMATS = ("txt", "json", "srt", "vtt")
+TRANSCRIPT_FORMATS = ("txt", "json", "srt", "vtt", "ctm", "textgrid")
 MAX_BEAM = 100
 _MAX_TEMPERATURE = 10
 
@@ -29,9 +29,17 @@ class Segment(NamedTuple):
         return cls(segment["start"], segment["end"], segment["text"])
 
 
+class TimedWord(NamedTuple):
+    """A word as it is written, with its case and punctuation, and when it is spoken."""
+
+    start: Seconds
+    end: Seconds
+    text: str
+
+
 @dataclass(frozen=True)
 class Transcript:
-    """The result of transcribing one recording.
+    """The result of transcribing or aligning one recording.
 
     Attributes:
         text: The text of all the segments, joined.
@@ -40,6 +48,8 @@ class Transcript:
         duration: The length of the audio in seconds.
         audio: The file's name as it was given, if the audio came from a file.
         error: Why the file could not be read, or None.
+        words: The words in order of time, each with `start`, `end` and `text`, if the text was aligned.
+        unaligned: The lines that alignment could not find in the audio.
     """
 
     text: str
@@ -48,6 +58,8 @@ class Transcript:
     duration: Seconds
     audio: str = ""
     error: str | None = None
+    words: tuple[TimedWord, ...] = ()
+    unaligned: tuple[str, ...] = ()
 
     @classmethod
     def from_segments(cls, segments: Iterable[Segment], duration: Seconds) -> Transcript:

@@ -153,6 +153,19 @@ def build(
             "the recipe's, which is auto",
         ),
     ] = None,
+    hours: Annotated[
+        str | None, option("N", "Keep only the best N hours of labelled speech.", "the recipe's, which is all")
+    ] = None,
+    max_channel_hours: Annotated[str | None, option("N", "Keep at most the best N hours of each channel.")] = None,
+    max_language_hours: Annotated[str | None, option("N", "Keep at most the best N hours of each language.")] = None,
+    filters: Annotated[
+        list[str] | None,
+        option(
+            "FILE.py:NAME",
+            "A function of your own that drops lines. May be repeated. `none` forgets those of earlier builds.",
+            name="--filter",
+        ),
+    ] = None,
     prune: Annotated[
         bool, flag("--prune", "Drop the corpus's recordings whose input is absent or unreadable. By default they stay.")
     ] = False,
@@ -184,6 +197,10 @@ def build(
         unlabelled=unlabelled,
         pseudo_label=pseudo_label,
         max_label_error=max_label_error,
+        hours=hours,
+        max_channel_hours=max_channel_hours,
+        max_language_hours=max_language_hours,
+        filters=[name for name in filters if name.lower() != "none"] if filters else None,
         prune=prune,
         skip_damaged=skip_damaged,
         evidence=evidence,

@@ -1,16 +1,21 @@
-"""The subcommands that use a trained model: `transcribe` and `convert`."""
+"""The subcommands that use a trained model: `transcribe`, `align` and `convert`."""
 
 import posixpath
-import sys
-from collections import Counter
 from typing import Annotated
 
 import typer
 
 import owsmith
 from owsmith.cli.options import BeamSize, ModelName, flag, option
+from owsmith.cli.transcripts import check_stream_format, check_unused, output_paths, write_transcripts
 from owsmith.schemas.errors import UserError
-from owsmith.schemas.transcript import Decoding
+from owsmith.schemas.transcript import TRANSCRIPT_FORMATS, Decoding
+
+InferenceDevice = Annotated[str, option("NAME", "The device: cpu or cuda.", "cuda if available")]
+InferencePrecision = Annotated[
+    str, option("NAME", "The compute precision: fp32, bf16, fp16, int8 or int7.", "set by the model and device")
+]
+SpokenLanguage = Annotated[str | None, option("L", "The spoken language, as a code such as de or deu.", "detected")]
 
 
 def _parse_example(value: str) -> tuple[str, str]:
@@ -21,30 +26,16 @@ def _parse_example(value: str) -> tuple[str, str]:
     return path, text
 
 
-def _output_paths(audio: list[str], out: str, format: str) -> list[str]:
-    """Return the transcript path for each audio file, refusing paths that collide or exist already."""
-    from owsmith.io import storage
-
-    names = [f"{posixpath.splitext(posixpath.basename(path))[0]}.{format}" for path in audio]
-    name, count = Counter(name.casefold() for name in names).most_common(1)[0]
-    if count > 1:
-        raise UserError(f"Two files would both be written to {name}: transcribe them into different folders.")
-    paths = [storage.join(storage.absolute(out), name) for name in names]
-    for path in paths:
-        if storage.exists(path):  # It may be the captions that came with the audio.
-            raise UserError(f"{path} is there already: remove it, or name another folder.")
-    return paths
-
-
 def transcribe(
     model: ModelName,
     audio: Annotated[list[str], typer.Argument(metavar="AUDIO...", help="Audio or video files, of up to 24 hours.")],
-    language: Annotated[
-        str | None, option("L", "The spoken language, as a code such as de or deu.", "detected")
-    ] = None,
+    language: SpokenLanguage = None,
     to: Annotated[str | None, option("L", "Translate into this language, instead of transcribing.")] = None,
     prompt: Annotated[str, option("TEXT", "A text prompt that biases the model towards names, terms or a style.")] = "",
-    format: Annotated[str, option("NAME", "The output format: txt, json, srt or vtt.")] = "txt",
+    format: Annotated[str, option("NAME", "The output format: txt, json, srt, vtt, ctm or textgrid.")] = "txt",
+    words: Annotated[
+        bool, flag("--words", "Align the transcript, for word times in JSON and a cue for each word in subtitles.")
+    ] = False,
     out: Annotated[
         str | None, option("DIR", "Write one transcript per input to this folder.", "standard output")
     ] = None,
@@ -64,22 +55,22 @@ def transcribe(
     carry_text: Annotated[
         bool, flag("--carry-text", "Decode sequentially, and prompt each 30 s window with the preceding text.")
     ] = False,
-    device: Annotated[str, option("NAME", "The device: cpu or cuda.", "cuda if available")] = "auto",
-    precision: Annotated[
-        str, option("NAME", "The compute precision: fp32, bf16, fp16, int8 or int7.", "set by the model and device")
-    ] = "auto",
+    device: InferenceDevice = "auto",
+    precision: InferencePrecision = "auto",
     batch_size: Annotated[
         int | None, option("N", "The 30 s windows to decode per batch.", "what fits in memory")
     ] = None,
 ) -> None:
     """Transcribe or translate audio files."""
-    from owsmith.io import storage
     from owsmith.transcription.formats import check_format
 
     format = check_format(format)
-    if format in ("srt", "vtt") and len(audio) > 1 and not out:
-        raise UserError("Subtitles need a file for each recording: name a folder with --out.")
-    paths = _output_paths(audio, out, format) if out else []
+    words = words or format in ("ctm", "textgrid")
+    if words and to:
+        raise UserError("A translation's words are not spoken, and have no times: leave out --to, or the word times.")
+    if not out:
+        check_stream_format(format, len(audio))
+    paths = output_paths(list(map(posixpath.basename, audio)), out, format) if out else []
     transcripts = owsmith.transcribe(
         model,
         audio,
@@ -96,19 +87,46 @@ def transcribe(
         batch_size=batch_size,
         progress=True,
     )
-    failed = False
-    for index, transcript in enumerate(transcripts):
-        content = owsmith.format_transcript(transcript, format).encode()
-        if transcript.error:
-            failed = True
-            print(f"owsmith: {transcript.audio} was not transcribed: {transcript.error}.", file=sys.stderr)
-        if not out:
-            sys.stdout.buffer.write(content)
-            sys.stdout.flush()
-        elif not transcript.error:
-            storage.write_bytes(paths[index], content)
-    if failed:
-        raise typer.Exit(1)
+    if words:
+        transcripts = (owsmith.add_word_times(transcript, device=device) for transcript in transcripts)
+    write_transcripts(transcripts, paths, format, words, "transcribed")
+
+
+def align(
+    audio: Annotated[str, typer.Argument(metavar="AUDIO", help="An audio or video file, or a folder of them.")],
+    text: Annotated[
+        str | None,
+        typer.Argument(metavar="[TEXT]", help="Its plain text or captions. By default, the file beside it."),
+    ] = None,
+    language: SpokenLanguage = None,
+    format: Annotated[
+        str | None, option("NAME", "The output format: json, ctm, textgrid, srt or vtt.", "by --out's suffix, or json")
+    ] = None,
+    words: Annotated[bool, flag("--words", "Give subtitles a cue for each word, and not for each line.")] = False,
+    out: Annotated[
+        str | None, option("PATH", "A file with a format's suffix, or a folder for the files.", "standard output")
+    ] = None,
+    device: InferenceDevice = "auto",
+    precision: InferencePrecision = "auto",
+) -> None:
+    """Find when each word of a text is spoken."""
+    from owsmith.io import storage
+    from owsmith.transcription.formats import check_format
+
+    suffix = posixpath.splitext(out or "")[1][1:].lower()
+    is_one_file = suffix in TRANSCRIPT_FORMATS
+    format = check_format(format or (suffix if is_one_file else "json"))
+    alignment = owsmith.align(audio, text, language=language, device=device, precision=precision, progress=True)
+    if not out:
+        check_stream_format(format, len(alignment.names))
+        paths = []
+    elif not is_one_file:
+        paths = output_paths(alignment.names, out, format)
+    elif len(alignment.names) == 1:
+        paths = [check_unused(storage.absolute(out))]
+    else:
+        raise UserError(f"{audio} holds several recordings: give --out a folder.")
+    write_transcripts(alignment, paths, format, words, "aligned")
 
 
 def convert(

@@ -1,12 +1,14 @@
-"""Format a transcript as plain text, JSON, SRT or WebVTT."""
+"""Format a transcript as plain text, JSON, SRT, WebVTT, CTM or a TextGrid."""
 
 import html
 import json
-from dataclasses import asdict
+import posixpath
+from dataclasses import asdict, replace
 
 from owsmith.schemas.errors import UserError
-from owsmith.schemas.transcript import TRANSCRIPT_FORMATS, Transcript
+from owsmith.schemas.transcript import TRANSCRIPT_FORMATS, Segment, Transcript
 from owsmith.schemas.units import Seconds
+from owsmith.transcription.textgrid import format_textgrid
 
 
 def _timestamp(time: Seconds, decimal_mark: str) -> str:
@@ -34,8 +36,19 @@ def _vtt(transcript: Transcript) -> str:
     )
 
 
+def _ctm(transcript: Transcript) -> str:
+    # Whitespace parts the fields, so none may hold any. A line that starts with `;;` is a comment.
+    name = "_".join(posixpath.splitext(transcript.audio)[0].lstrip(";").split()) or "-"
+    name = name.encode(errors="backslashreplace").decode()
+    return "".join(
+        f"{name} 1 {start:.3f} {end - start:.3f} {''.join(text.split())}\n" for start, end, text in transcript.words
+    )
+
+
 def _json(transcript: Transcript) -> str:
-    fields = asdict(transcript) | {"segments": [segment._asdict() for segment in transcript.segments]}
+    fields = asdict(transcript)
+    for name in ("segments", "words"):
+        fields[name] = [item._asdict() for item in fields[name]]
     # A file's name may hold bytes that are not UTF-8, and Python's escapes for those are also valid JSON.
     return json.dumps(fields, ensure_ascii=False).encode(errors="backslashreplace").decode() + "\n"
 
@@ -48,12 +61,14 @@ def check_format(name: str) -> str:
     return canonical
 
 
-def format_transcript(transcript: Transcript, format: str = "txt") -> str:
+def format_transcript(transcript: Transcript, format: str = "txt", *, by_word: bool = False) -> str:
     """Format a transcript as the contents of a file.
 
     Args:
-        transcript: A result of `transcribe`.
-        format: `txt` or `json`, which take one line each, or the subtitle formats `srt` or `vtt`.
+        transcript: A result of `transcribe` or `align`.
+        format: `txt` or `json`, which take one line each, the subtitle formats `srt` or `vtt`, or `ctm` or
+            `textgrid`, which are for word times.
+        by_word: Whether subtitles have a cue for each word, and not for each segment.
 
     Returns:
         The formatted text.
@@ -61,5 +76,8 @@ def format_transcript(transcript: Transcript, format: str = "txt") -> str:
     Raises:
         UserError: If the format is unknown.
     """
-    formatters = {"txt": _txt, "json": _json, "srt": _srt, "vtt": _vtt}
-    return formatters[check_format(format)](transcript)
+    formatters = {"txt": _txt, "json": _json, "srt": _srt, "vtt": _vtt, "ctm": _ctm, "textgrid": format_textgrid}
+    format = check_format(format)
+    if by_word and format in ("srt", "vtt"):
+        transcript = replace(transcript, segments=tuple(Segment(*word) for word in transcript.words))
+    return formatters[format](transcript)

@@ -73,7 +73,7 @@ def _parse(content: str, suffix: str) -> tuple[list[Cue], bool]:
         return read_blocks(content), False
     if content.lstrip().startswith("WEBVTT") and "-->" not in content:
         return [], False
-    if suffix == ".txt":
+    if suffix in (".txt", ".lab"):
         return _read_untimed(content), False
     raise ValueError("no line holds a start and an end time")
 

@@ -39,8 +39,8 @@ def _line_from_row(row: Row) -> Line:
     if row["end"] is not None:
         words = tuple(Word(**word) for word in row["words"] or ())
         alignment = LineAlignment(Span(row["start"], row["end"]), words, row["heard_text"] or "")
-    line = Line(row["raw_text"], row["text"], None, alignment, row["language"])
-    return replace(line, taken_down=is_erased(row), corrected=bool(row["corrected"]))
+    line = Line(row["raw_text"], row["text"], None, alignment, row["language"], speaker=row["speaker"] or "")
+    return replace(line, taken_down=is_erased(row), corrected=bool(row["corrected"]), sung=bool(row["sung"]))
 
 
 def _translations(carried: Carried) -> Iterator[AlignedTranslation]:

@@ -6,15 +6,13 @@ from statistics import fmean
 from owsmith.language.codes import UNDETERMINED, confusable_languages
 from owsmith.language.words import join_texts
 from owsmith.pipeline.pack.translations import TranslatedTrack, translated_track
-from owsmith.pipeline.text.written_words import written_words
+from owsmith.pipeline.text.written_words import timed_words
 from owsmith.schemas.corpus import UNLABELLED, Row
 from owsmith.schemas.evidence import Evidence, Line, Silence, Track, TrackKind
 from owsmith.schemas.reasons import Repair
 from owsmith.schemas.recording import Recording, Span
 from owsmith.schemas.selection import PackedRecording, Selection, Window
 from owsmith.schemas.window_ids import window_id
-
-_LAST_LETTER_SECONDS = 0.12  # a word goes on for about this long after the CTC spike of its last letter
 
 
 def spoken_window_id(recording_id: str, evidence: Evidence, window: Window) -> str:
@@ -72,13 +70,10 @@ def _words(lines: list[Line], window_start: float) -> list[Row] | None:
     """Return each word as it is written, with its times from the start of the window, or None if any has no time."""
     rows = []
     for line in lines:
-        if not line.alignment or not (words := written_words(line.text, line.language, line.alignment.words)):
+        if not (words := timed_words(line)):
             return None
-        span = line.alignment.span
-        for word, limit in zip(words, [*(word.start for word in words[1:]), span.end], strict=True):
-            times = word.start, min(word.end + _LAST_LETTER_SECONDS, limit)
-            start, end = (round(min(max(time, span.start), span.end) - window_start, 3) for time in times)
-            rows.append({"start": start, "end": end, "text": word.text})
+        for start, end, text in words:
+            rows.append({"start": round(start - window_start, 3), "end": round(end - window_start, 3), "text": text})
     return rows
 
 

@@ -17,7 +17,7 @@ from owsmith.schemas.thresholds import AUTO_TARGETS, MISMATCH_BELOW_SCORE
 _LEAST_ERROR = 1e-6
 
 
-def _bin(error: float) -> int:
+def error_bin(error: float) -> int:
     """Return the bin of an expected error. Bins are 2% wide, and are part of the stored format."""
     return math.ceil(50 * math.log(max(error, _LEAST_ERROR)))
 
@@ -56,18 +56,18 @@ def with_histograms(selection: Selection) -> Selection:
     sums: dict[LabelGroup, Counter[tuple[int, str]]] = defaultdict(Counter)
     for index, group, error in _estimated_lines(selection):
         microseconds = 1e6 * selection.lengths[index]
-        sums[group][_bin(error), "all"] += round(microseconds)
-        sums[group][_bin(error), "wrong"] += round(error * microseconds)
+        sums[group][error_bin(error), "all"] += round(microseconds)
+        sums[group][error_bin(error), "wrong"] += round(error * microseconds)
     errors = {group: dict(histogram) for group, histogram in sums.items()} | selection.histograms.errors
     return replace(selection, histograms=selection.histograms._replace(errors=errors))
 
 
 def highest_bin(group: LabelGroup, histogram: ErrorHistogram, settings: FilterSettings) -> tuple[LabelGroup, int]:
     """Return the highest bin of expected error that a group can keep."""
-    target, highest = settings.max_label_error, _bin(0) - 1
+    target, highest = settings.max_label_error, error_bin(0) - 1
     if target == "auto":
         auto = AUTO_TARGETS[group.kind]
-        target, highest = auto.max_label_error, _bin(auto.spared_error)
+        target, highest = auto.max_label_error, error_bin(auto.spared_error)
     total = wrong = 0
     for number in sorted({number for number, _ in histogram}):
         total, wrong = total + histogram[number, "all"], wrong + histogram[number, "wrong"]
@@ -78,5 +78,5 @@ def highest_bin(group: LabelGroup, histogram: ErrorHistogram, settings: FilterSe
 
 def drop_over_target(selection: Selection, highest_bins: Mapping[LabelGroup, int]) -> Selection:
     """Drop the lines whose expected error is above their group's highest bin."""
-    over = [index for index, group, error in _estimated_lines(selection) if _bin(error) > highest_bins[group]]
+    over = [index for index, group, error in _estimated_lines(selection) if error_bin(error) > highest_bins[group]]
     return _dropping(selection, over, Rule.MAX_LABEL_ERROR)

@@ -5,12 +5,12 @@ from functools import partial
 from typing import Any
 
 import apache_beam as beam
-from apache_beam.pvalue import AsDict
 
 from owsmith.pipeline.filter import by_channel, calibration, quantile, target
 from owsmith.pipeline.filter.carried import judge_or_carry
+from owsmith.pipeline.filter.decide_by_key import DecideByKey
 from owsmith.pipeline.runtime.parallel_map import CHEAP_BATCH_SIZE, parallel_map
-from owsmith.pipeline.runtime.shuffle import CoGroupByKey, sum_counts, wait_on
+from owsmith.pipeline.runtime.shuffle import CoGroupByKey, sum_counts
 from owsmith.schemas.reasons import Reason
 from owsmith.schemas.recipe import FilterSettings, Recipe, SourceSettings
 from owsmith.schemas.selection import Selection
@@ -30,29 +30,6 @@ def _calibrated(selection: Selection, calibrations: dict[Any, Any], settings: Fi
     return target.with_histograms(target.drop_low_scores(calibration.with_scores(selection, calibrations), settings))
 
 
-class _DecideByKey(beam.PTransform):
-    """Add up counts by key over all the selections, decide something for each key, and apply that to each selection.
-
-    Args:
-        count: yields a selection's keys, each with its table of counts.
-        decide: returns a key with its decision, given the key and the sum of its tables.
-        apply: returns a new selection, given the old one and the decisions by key.
-    """
-
-    def __init__(
-        self,
-        count: Callable[[Selection], Iterable[tuple[Any, dict[Any, int]]]],
-        decide: Callable[[Any, Any], tuple[Any, Any]],
-        apply: Callable[[Selection, Any], Selection],
-    ) -> None:
-        self._count, self._decide, self._apply = count, decide, apply
-
-    def expand(self, selections: beam.PCollection) -> beam.PCollection:
-        totals = selections | "Count" >> beam.FlatMap(self._count) | "Add up" >> beam.CombinePerKey(sum_counts)
-        decisions = AsDict(totals | "Decide" >> beam.MapTuple(self._decide))
-        return wait_on(selections, "Await the decisions", decisions) | "Apply" >> beam.Map(self._apply, decisions)
-
-
 class ScoreLines(beam.PTransform):
     """Calibrate the scores of each `Selection`'s new lines, and drop lines until the label error meets the target."""
 
@@ -60,12 +37,12 @@ class ScoreLines(beam.PTransform):
         self._settings = settings
 
     def expand(self, selections: beam.PCollection) -> beam.PCollection:
-        calibrate = _DecideByKey(
+        calibrate = DecideByKey(
             lambda selection: selection.histograms.log_ratios.items(),
             calibration.fit_calibration,
             partial(_calibrated, settings=self._settings),
         )
-        meet_target = _DecideByKey(
+        meet_target = DecideByKey(
             lambda selection: selection.histograms.errors.items(),
             partial(target.highest_bin, settings=self._settings),
             target.drop_over_target,
@@ -97,7 +74,7 @@ class FilterLines(beam.PTransform):
 
     def _by_quantile(self, selections: beam.PCollection) -> beam.PCollection:
         fraction = self._recipe.filter.score_quantile
-        return selections | "Quantile" >> _DecideByKey(
+        return selections | "Quantile" >> DecideByKey(
             lambda selection: [(selection.language, quantile.score_histogram(selection))],
             lambda language, scores: (language, quantile.quantile_bin(scores, fraction)),
             _drop_low_scores,

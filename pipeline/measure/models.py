@@ -1,7 +1,8 @@
 """Load the models of a build, each once in a process, when it is first needed."""
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from typing import Any
@@ -30,6 +31,21 @@ def configure_torch() -> None:
     # cuDNN plans afresh for each new shape, and no two lines are of one length: on an H100 it was 9 times slower.
     torch.backends.cudnn.enabled = False
     torch.backends.cuda.enable_cudnn_sdp(False)
+
+
+@contextmanager
+def torch_configured() -> Iterator[None]:
+    """Apply `configure_torch` for a `with` block only, so that a caller's own models keep their speed."""
+    backends = torch.backends
+    threads, has_cudnn_attention = torch.get_num_threads(), backends.cuda.cudnn_sdp_enabled()
+    switches = backends.cudnn.enabled, backends.mkldnn.enabled
+    configure_torch()
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+        backends.cuda.enable_cudnn_sdp(has_cudnn_attention)
+        backends.cudnn.enabled, backends.mkldnn.enabled = switches
 
 
 @cache

@@ -14,11 +14,13 @@ import regex
 
 from owsmith.language.words import join_texts
 from owsmith.pipeline.text.spoken_form import spoken_form
-from owsmith.schemas.evidence import Word
+from owsmith.schemas.evidence import Line, Word
+from owsmith.schemas.transcript import TimedWord
 from owsmith.schemas.units import Seconds
 
 # What lies between two words, from where the second begins: after the last space, or at an opening mark.
 _WORD_OPENING = regex.compile(r"(?<=\s)[\p{Ps}«¿¡]\s+\S*$|(?<=\s)\S*$|^(?!.*\s)\S*?\K[\p{Ps}\p{Pi}]*$")
+_LAST_LETTER_SECONDS = 0.12  # a word goes on for about this long after the CTC spike of its last letter
 
 
 class WrittenWord(NamedTuple):
@@ -58,3 +60,15 @@ def written_words(label: str, language: str, timed: Sequence[Word]) -> list[Writ
         WrittenWord(label[offset:next_offset].strip(), offset, timed[first].start, timed[next_first - 1].end)
         for (first, offset), (next_first, next_offset) in pairwise([*firsts, (len(timed), len(label))])
     ]
+
+
+def timed_words(line: Line) -> list[TimedWord]:
+    """Return a line's written words with the times of their sound, or none if it has no word times."""
+    if not line.alignment or not (words := written_words(line.text, line.language, line.alignment.words)):
+        return []
+    span, timed = line.alignment.span, []
+    for word, limit in zip(words, [*(word.start for word in words[1:]), span.end], strict=True):
+        times = word.start, min(word.end + _LAST_LETTER_SECONDS, limit)
+        start, end = (round(min(max(time, span.start), span.end), 3) for time in times)
+        timed.append(TimedWord(start, end, word.text))
+    return timed

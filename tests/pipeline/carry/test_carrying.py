@@ -288,6 +288,7 @@ def test_the_sample_with_real_models_is_carried_over_whole(corpus, tmp_path):
     assert (copy / "attribution.csv").read_bytes() == (corpus / "attribution.csv").read_bytes()
 
 
+@pytest.mark.slow
 def test_carrying_some_recordings_over_leaves_the_scores_of_the_others(sample, corpus, tmp_path):
     shutil.copytree(sample, tmp_path / "less", ignore=shutil.ignore_patterns("*tides].webm", "*bicycle]*"))
     manifest = owsmith.build(tmp_path / "less", shutil.copytree(corpus, tmp_path / "corpus"), workers=2)

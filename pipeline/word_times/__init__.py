@@ -1,0 +1,1 @@
+"""Time the words of a transcript or of captions, outside a build."""
