@@ -98,7 +98,7 @@ RECORDING_SCHEMA = pa.schema(
         ("translations", pa.list_(pa.struct([("language", pa.string()), *_TRANSLATION_COUNTS]))),
         ("audio_stream", pa.int32()),
         ("audio_channel", pa.int32()),
-        ("score_histograms", pa.binary()),
+        ("score_histograms", pa.string()),
     ]
 )
 

@@ -3,10 +3,13 @@
 They are small, because Beam shuffles them: the words stay in the evidence file, and the audio in the input.
 """
 
+import base64
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from typing import NamedTuple
+from typing import NamedTuple, Self
+
+import msgspec
 
 from owsmith.schemas.corpus import Row
 from owsmith.schemas.evidence import ALL_KINDS, LABELLED_KINDS, Evidence, Line, Silence, TrackKind
@@ -87,6 +90,15 @@ class ScoreHistograms(NamedTuple):
 
     log_ratios: dict[DecoyGroup, LogRatioHistogram]
     errors: dict[LabelGroup, ErrorHistogram]
+
+    def to_base64(self) -> str:
+        """Return the ledger's `score_histograms`. It is text, so that a row of the ledger can be written as JSON."""
+        return base64.b64encode(msgspec.msgpack.encode(self)).decode()
+
+    @classmethod
+    def from_base64(cls, text: str) -> Self:
+        """Read what `to_base64` wrote."""
+        return msgspec.msgpack.decode(base64.b64decode(text), type=cls)
 
 
 class UnscoredLine(NamedTuple):

@@ -7,7 +7,6 @@ from itertools import groupby
 from operator import itemgetter
 from typing import NamedTuple
 
-import msgspec
 import pyarrow as pa
 import xxhash
 
@@ -188,7 +187,7 @@ def _entry(packed: PackedRecording, recipe: Recipe) -> tuple[Row, list[Row]]:
         "passing": passing_seconds(selection),
         "not_pseudo_labelled": selection.not_pseudo_labelled or None,
         "translations": _translations_column(evidence, recipe.translations),
-        "score_histograms": msgspec.msgpack.encode(selection.histograms),
+        "score_histograms": selection.histograms.to_base64(),
         "fingerprint": fingerprint_to_base64(evidence.audio_fingerprint),
         # A recording without labels gets no priority: if captions came for it later, they would rank as old ones
         # and displace a labelled copy that the corpus already has.

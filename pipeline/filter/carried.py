@@ -2,8 +2,6 @@
 
 from dataclasses import replace
 
-import msgspec
-
 from owsmith.pipeline.evidence import load_carried, load_evidence
 from owsmith.pipeline.filter.judge import judge, label_group, selection_of
 from owsmith.pipeline.filter.rules import policy_reason
@@ -37,4 +35,4 @@ def judge_or_carry(measured: Measured, recipe: Recipe) -> Selection:
     selection, stored = selection_of(measured, evidence, lines, recipe), carried.row["score_histograms"]
     if not stored:  # format 1
         return selection
-    return replace(selection, histograms=msgspec.msgpack.decode(stored, type=ScoreHistograms))
+    return replace(selection, histograms=ScoreHistograms.from_base64(stored))
