@@ -40,3 +40,8 @@ def check_format_version(path: object, stored: int, supported: int) -> None:
     """Raise `UserError` if a stored file has a later format than this release can read."""
     if stored > supported:
         raise UserError(f"{path} was written by a later owsmith: upgrade to open it.")
+
+
+def error_cause(error: Exception) -> str:
+    """Return an error's message. That of an `OSError` comes without its number and its path."""
+    return getattr(error, "strerror", None) or str(error)

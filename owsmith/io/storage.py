@@ -18,14 +18,14 @@ from typing import Any, BinaryIO, cast
 import fsspec
 from fsspec import AbstractFileSystem
 
-from owsmith.schemas.errors import StorageError, UserError
+from owsmith.schemas.errors import StorageError, UserError, error_cause
 
 StrPath = str | os.PathLike[str]
 Paths = StrPath | Sequence[StrPath]
 
 TEMPORARY_SUFFIX = ".draft"  # the suffix of a file that is being written, or whose writer was killed
 _NOT_FOUND_ERRNOS = (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP)
-_SINGLE_FILE_ERRNOS = (*_NOT_FOUND_ERRNOS, errno.EACCES, errno.EPERM, errno.EISDIR)
+_SINGLE_FILE_ERRNOS = (errno.EACCES, errno.EPERM, errno.EISDIR)
 
 
 def absolute(path: StrPath) -> str:
@@ -64,7 +64,7 @@ def join(folder: str, *names: str) -> str:
 
 
 def _storage_error(path: str, error: Exception) -> StorageError:
-    cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
+    cause = error_cause(error) or type(error).__name__
     failure = StorageError(f"The storage failed at {path} ({cause:.300})")
     failure.errno = getattr(error, "errno", None)
     return failure
@@ -80,10 +80,11 @@ def _accessing(path: str) -> Iterator[tuple[AbstractFileSystem, str]]:
         raise
     except Exception as error:
         # An object store raises PermissionError for an expired token, so only a local error concerns the file itself.
-        if "://" not in path and (
-            isinstance(error, ValueError) or getattr(error, "errno", None) in _SINGLE_FILE_ERRNOS
-        ):
-            raise
+        if "://" not in path:
+            if isinstance(error, OSError) and error.errno in _NOT_FOUND_ERRNOS:
+                raise FileNotFoundError(error.errno, error.strerror, error.filename) from error
+            if isinstance(error, ValueError) or getattr(error, "errno", None) in _SINGLE_FILE_ERRNOS:
+                raise
         raise _storage_error(path, error) from error
 
 
@@ -97,10 +98,8 @@ def _file_type(path: str) -> str | None:
             if "://" in path:
                 return str(fs.info(fs_path)["type"])
             mode = os.stat(fs_path).st_mode
-    except (OSError, ValueError) as error:  # ValueError is for an invalid file name
-        if isinstance(error, FileNotFoundError | ValueError) or error.errno in _NOT_FOUND_ERRNOS:
-            return None
-        raise
+    except FileNotFoundError, ValueError:  # ValueError is for an invalid file name
+        return None
     if stat.S_ISREG(mode):
         return "file"
     return "directory" if stat.S_ISDIR(mode) else "other"

@@ -78,7 +78,7 @@ def _is_small(clips: list[ExcludedAudio]) -> bool:
         return False
     size = 0
     for path in {clip.audio.path for clip in clips}:
-        with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+        with suppress(FileNotFoundError, PermissionError):
             size += storage.file_info(path)["size"]
     return size <= _MAX_IN_PROCESS_BYTES
 

@@ -28,7 +28,7 @@ from owsmith.pipeline.ingest.formats.stm import read_stm
 from owsmith.pipeline.ingest.manifests import ManifestFile
 from owsmith.pipeline.ingest.media_files import is_media_name
 from owsmith.pipeline.ingest.parsing import file_stem
-from owsmith.schemas.errors import BadRecording, StorageError, UserError
+from owsmith.schemas.errors import BadRecording, StorageError, UserError, error_cause
 from owsmith.schemas.reasons import Reason
 from owsmith.schemas.recording import AudioLocation, Fault, Recording, Span
 
@@ -61,7 +61,7 @@ def _errors_as_user_errors(path: str) -> Iterator[None]:
     except StorageError:
         raise
     except (*_READ_ERRORS, yaml.YAMLError, pa.ArrowException) as error:
-        cause = " ".join(str(getattr(error, "strerror", None) or error).split()).rstrip(".")
+        cause = " ".join(error_cause(error).split()).rstrip(".")
         raise UserError(
             f"The test set's file {getattr(error, 'filename', None) or path} cannot be read ({cause:.300}): "
             f"mend it, convert it to text, or move it out of the test set."

@@ -279,6 +279,6 @@ def recording_fingerprint(recording: Recording) -> str:
         paths += source_files(part.audio)
     stamps = []
     for path in dict.fromkeys(paths):
-        with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+        with suppress(FileNotFoundError, PermissionError):
             stamps.append(storage.file_fingerprint(path))
     return stamps[0] if len(stamps) == 1 else xxhash.xxh3_128_hexdigest(" ".join(stamps).encode())

@@ -16,7 +16,7 @@ import lhotse
 import numpy as np
 import pytest
 from apache_beam.testing.util import assert_that, equal_to
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from layouts import lines, write
 
@@ -314,6 +314,7 @@ FIELDS = "audio_filepath text offset duration lang target_lang translation trans
     st.dictionaries(st.sampled_from([*FIELDS.split(), "source_start", "source_recording_id"]), ODD, max_size=3),
     st.booleans(),
 )
+@example(odd={"audio_filepath": True, "shard_id": 1e300}, is_window=False)  # a tar whose name is too long
 def test_no_value_in_an_entry_stops_a_build(tmp_path_factory, odd, is_window):
     folder = write(tmp_path_factory.mktemp("odd") / "clips/a.wav", TONE).parents[1]
     window = {"source_start": 1, "source_recording_id": "r", "segments": [{"text": "x", "start": 0, "end": 1}]}
