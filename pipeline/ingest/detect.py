@@ -59,9 +59,9 @@ def _table_reader(manifest: ManifestFile) -> Reader | None:
 
 
 def _json_reader(manifest: ManifestFile) -> Reader | None:
-    if manifest.namesake and webdataset.is_unpacked_sample(manifest):
-        return webdataset.read_unpacked_sample
     head = read_head(manifest.path).lstrip("\ufeff")
+    if manifest.media_name and webdataset.is_unpacked_sample(manifest, head):
+        return webdataset.read_unpacked_sample
     for pattern, reader in _JSON_READERS.items():
         if re.search(pattern, head):
             return reader

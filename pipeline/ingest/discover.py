@@ -34,10 +34,10 @@ Found = FileGroup | ManifestFile | OtherFile
 
 
 def _as_manifest(
-    root: str, path: str, cards: DatasetCards, columns: Mapping[str, str], namesake: str = ""
+    root: str, path: str, cards: DatasetCards, columns: Mapping[str, str], media_name: str = ""
 ) -> ManifestFile | None:
     """Return a file as a manifest, or None if it is not one."""
-    manifest = with_detected_reader(ManifestFile(root, path, read_nemo, namesake=namesake, columns=columns))
+    manifest = with_detected_reader(ManifestFile(root, path, read_nemo, media_name=media_name, columns=columns))
     return manifest and replace(manifest, cards=cards.applying_to(root, manifest.folder))
 
 
@@ -121,8 +121,10 @@ def _find_in_folder(
         if name.startswith(".") or name in grouped or name in (CARD_NAME, TAKEDOWNS_FILE) or is_media_name(name):
             continue
         is_unvalidated = name in _COMMON_VOICE_UNVALIDATED and "clips" in folders
-        namesake = media_by_stem.get(posixpath.splitext(name)[0], "")
-        manifest = None if is_unvalidated else _as_manifest(root, storage.join(folder, name), cards, columns, namesake)
+        media_name = media_by_stem.get(posixpath.splitext(name)[0], "")
+        manifest = (
+            None if is_unvalidated else _as_manifest(root, storage.join(folder, name), cards, columns, media_name)
+        )
         yield manifest or OtherFile(root, folder, name)
 
 

@@ -16,7 +16,7 @@ from owsmith.pipeline.ingest.metadata_fields import stated_licenses, stated_spli
 from owsmith.pipeline.ingest.parsing import escape_surrogates
 from owsmith.pipeline.ingest.provenance import add_provenance
 from owsmith.schemas.corpus import Row
-from owsmith.schemas.errors import BadRecording
+from owsmith.schemas.errors import BadRecording, error_cause
 from owsmith.schemas.reasons import Reason
 from owsmith.schemas.recording import AudioLocation, AudioPart, Cue, Fault, Recording, Translation
 from owsmith.schemas.units import Seconds
@@ -81,7 +81,7 @@ class ManifestFile:
     path: str
     reader: Callable[[ManifestFile], Iterator[Utterance]]
     is_explicit: bool = False  # the user gave this very file as an input, and not a folder that holds it
-    namesake: str = ""  # the media file beside it that has its name but for the suffix, if there is one
+    media_name: str = ""  # the media file beside it that has its name but for the suffix, if there is one
     allow_pipes: bool = False  # whether entries may get their audio from a shell command
     columns: Mapping[str, str] = field(default_factory=dict, compare=False)  # the recipe's `input.columns`
     cards: DatasetCards = field(default_factory=DatasetCards, compare=False)
@@ -223,7 +223,7 @@ class ManifestFile:
         if isinstance(error, BadRecording):
             fault = Fault(error.reason, escape_surrogates(error.detail))
         else:
-            cause = f"{error} is missing" if isinstance(error, KeyError) else getattr(error, "strerror", None) or error
+            cause = f"{error} is missing" if isinstance(error, KeyError) else error_cause(error)
             fault = Fault(
                 Reason.BAD_METADATA, escape_surrogates(f"{where or self.name} cannot be read: {cause!s:.200}")
             )

@@ -9,6 +9,7 @@ _LICENSE_BY_ID = {
     re.compile(r"[A-Z]{2}_B\d{5}_S\d{5}_W\d{6}"): "CC-BY-NC-4.0",  # Emilia
     re.compile(r"[A-Z]{2}_[\w-]{11}_W\d{6}"): "CC-BY-4.0",  # Emilia-YODAS, with a video's id
 }
+_EMILIA_SHARD = re.compile(r"/Emilia(-YODAS)?/[A-Z]{2}/[^/]+\.tar$")
 _PEOPLES_SPEECH_ID = re.compile(r"(.+?)_SLASH_.+_DOT_\w+_\d{5}")  # it starts with the archive.org item
 _SHARE_ALIKE_SUBSET = re.compile(r"[_-]sa\b[^/]*(/[^/]+)?$")  # as the manifest's name or its folder's
 
@@ -26,8 +27,13 @@ def peoples_speech_license(manifest_path: str) -> str:
 
 
 def implied_by_id(recording_id: str, manifest_path: str) -> ImpliedFields:
-    """Return the licence and the channel that the form of an id implies."""
+    """Return the licence and the channel that the form of an id implies, or else the licence of Emilia's folder."""
     name = posixpath.basename(recording_id)
     if match := _PEOPLES_SPEECH_ID.fullmatch(name):
         return ImpliedFields(peoples_speech_license(manifest_path), match[1])
-    return ImpliedFields(next((license for form, license in _LICENSE_BY_ID.items() if form.fullmatch(name)), ""))
+    for form, license in _LICENSE_BY_ID.items():
+        if form.fullmatch(name):
+            return ImpliedFields(license)
+    if shard := _EMILIA_SHARD.search(manifest_path):
+        return ImpliedFields("CC-BY-4.0" if shard[1] else "CC-BY-NC-4.0")
+    return ImpliedFields()

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from owsmith.io.text_files import decode_text, read_head
 from owsmith.pipeline.ingest.archives import tar_entries
-from owsmith.pipeline.ingest.formats.columns import field_text, with_named_columns
+from owsmith.pipeline.ingest.formats.columns import field_text, row_span, with_named_columns
 from owsmith.pipeline.ingest.formats.rows import row_to_utterance
 from owsmith.pipeline.ingest.manifests import ManifestFile, Utterance
 from owsmith.pipeline.ingest.media_files import is_media_name
@@ -66,14 +66,10 @@ def read_webdataset(manifest: ManifestFile) -> Iterator[Utterance]:
     return manifest.parse_entries(((sample.key, sample) for sample in _samples(manifest.path)), parse)
 
 
-def _unpacked_row(manifest: ManifestFile) -> Row:
-    return with_named_columns(parse_row(read_head(manifest.path).lstrip("\ufeff")), manifest.columns)
-
-
-def is_unpacked_sample(manifest: ManifestFile) -> bool:
-    """Return whether a `.json` is one row with the text of the whole audio file that has its name."""
+def is_unpacked_sample(manifest: ManifestFile, head: str) -> bool:
+    """Return whether a `.json`, which starts with `head`, is one row with text of the audio file that has its name."""
     try:
-        row = _unpacked_row(manifest)
+        row = with_named_columns(parse_row(head), manifest.columns)
     except ValueError, RecursionError:
         return False
     is_of_other_audio = file_stem(field_text(row, "audio")) not in ("", file_stem(manifest.path))
@@ -82,5 +78,10 @@ def is_unpacked_sample(manifest: ManifestFile) -> bool:
 
 def read_unpacked_sample(manifest: ManifestFile) -> Iterator[Utterance]:
     """Yield the utterance of a `.json` that has been unpacked from its tar, beside its audio."""
-    audio = AudioLocation(manifest.sibling(manifest.namesake))
-    yield row_to_utterance(manifest, _unpacked_row(manifest), audio, posixpath.splitext(manifest.name)[0])
+    audio, key = AudioLocation(manifest.sibling(manifest.media_name)), posixpath.splitext(manifest.name)[0]
+
+    def parse(text: str) -> list[Utterance]:
+        row = with_named_columns(parse_row(text.lstrip("\ufeff")), manifest.columns)
+        return [row_to_utterance(manifest, row, audio, key, row_span(row) if field_text(row, "audio") else None)]
+
+    return manifest.parse_entries([(key, read_head(manifest.path))], parse)

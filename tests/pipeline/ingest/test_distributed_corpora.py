@@ -130,6 +130,25 @@ def test_corpora_that_forbid_commercial_use_say_so(tmp_path):
 
 @pytest.mark.model_free
 @pytest.mark.parametrize(
+    ("folder", "license"), [("Emilia/EN", "CC-BY-NC-4.0"), ("Emilia-YODAS/EN", "CC-BY-4.0"), ("mine/EN", "unspecified")]
+)
+def test_emilias_folder_gives_its_licence_whatever_the_keys(tmp_path, folder, license):
+    distributed.webdataset(tmp_path / folder)
+    assert {each.license for each in utterances(tmp_path)} == {license}
+
+
+@pytest.mark.model_free
+@pytest.mark.parametrize(("fields", "span"), [({"audio_filepath": "talk.wav"}, (1, 3)), ({}, None)])
+def test_times_in_a_json_beside_audio_are_of_the_file_that_it_names(tmp_path, fields, span):
+    """Without a file's name, they are the clip's place in the recording that it was cut from."""
+    write(tmp_path / "talk.wav", b"")
+    write(tmp_path / "talk.json", json.dumps({"text": "Stars.", "start": 1, "end": 3} | fields))
+    (recording,) = utterances(tmp_path)
+    assert [cue.span for cue in recording.parts[0].cues] == [span]
+
+
+@pytest.mark.model_free
+@pytest.mark.parametrize(
     "row",
     [{"title": "Stars"}, {"text": "Stars.", "segments": []}, [{"text": "Stars."}]],
     ids=["metadata", "a recogniser's output", "a list"],
