@@ -25,8 +25,9 @@ _LETTER_VARIANTS = {
 }
 _BRACKET = regex.compile(r"[(<\[]")
 _AFTER_CONTRACTION = regex.compile(r"(been|gone|done|got)\b", regex.I)  # before these, 's is "has" and 'd is "had"
+_FILLERS = {"hmm", "mm", "mhm", "mmm", "uh", "um"}
 # The English rules can read one number across these: "two and a half", "twenty uh five".
-_WORDS_INSIDE_NUMBERS = {"a", "half", "hmm", "mm", "mhm", "mmm", "uh", "um"}
+_WORDS_INSIDE_NUMBERS = {"a", "half", *_FILLERS}
 
 
 def _normalise_letters(text: str, language: str) -> str:
@@ -82,7 +83,10 @@ def split_for_normalisation(text: str, language: str) -> list[str]:
     after_number = False
     for token in text.replace("’", "'").split():
         in_number = _may_be_in_number(token)
-        if pieces and ((in_number and after_number) or _continues_contraction(pieces[-1], token)):
+        # The English rules delete a filler first, so they reach across it.
+        if pieces and (
+            token.lower() in _FILLERS or (in_number and after_number) or _continues_contraction(pieces[-1], token)
+        ):
             pieces[-1] += f" {token}"
         else:
             pieces.append(token)

@@ -116,11 +116,12 @@ def normalise_cues(cues: list[Cue], automatic: bool, name: str, may_roll: bool =
     with `name` in its message, if no text remains.
     """
     cues = _sort_and_deduplicate(cues)
-    if may_roll and is_rolling(cues):
+    rolls = may_roll and is_rolling(cues)
+    if rolls:
         cues = unroll(cues)
         automatic = True
     cues = [cue for cue in cues if cue.text.strip()]
-    if may_roll:
+    if may_roll and not rolls:  # once they are unrolled, what is left was said
         cues = fold_repeats(cues)
     if not cues:
         raise BadRecording(Reason.EMPTY_CAPTIONS, f"{name} holds no text")

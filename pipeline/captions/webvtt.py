@@ -64,7 +64,7 @@ def read_blocks(content: str) -> list[Cue]:
                 lines = lines[1:]
             if not lines or not cues or (is_vtt and _NOT_A_CUE.match(block.lstrip())):
                 continue
-            if cues[-1].lines:  # otherwise a stray blank line parted this text from its timing line
+            if cues[-1].lines:  # otherwise a stray blank line separated this text from its timing line
                 cues.append(_PartialCue(None))
         for line, next_line in zip(lines, [*lines[1:], ""], strict=True):
             if _is_timing(line):

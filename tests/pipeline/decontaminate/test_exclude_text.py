@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 from exclusions import OTHER, SAILED, SENTENCES, excluded
 from fsspec.implementations.local import LocalFileOpener
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from layouts import lines, write
 from support import made_up_text, selected, spoken
@@ -177,6 +177,7 @@ TOKENS = "it it's 's he’d been got the Mr. grey twenty one, hundred and a half
 
 
 @given(st.lists(st.sampled_from(TOKENS.split()), max_size=12).map(" ".join))
+@example("it um 's")
 def test_a_text_is_normalised_in_pieces_as_it_is_whole(text):
     in_pieces = chain.from_iterable(normalised_words(piece, "eng") for piece in split_for_normalisation(text, "eng"))
     assert list(in_pieces) == normalised_words(text, "eng")

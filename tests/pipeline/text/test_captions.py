@@ -3,7 +3,7 @@ import json
 import re
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from owsmith import BadRecording, Reason, read_captions
@@ -139,6 +139,7 @@ def rolling(lines):
 
 
 @given(st.lists(st.sampled_from(["no", "no no", "well then", "I said so"]), min_size=2, max_size=20))
+@example(["no", "no no", "no", "no no"])
 def test_rolling_captions_unroll_to_what_was_said_even_when_it_repeats(lines):
     captions = parse_captions(rolling(lines), "a.vtt")
     assert [cue.text for cue in captions.cues] == lines
