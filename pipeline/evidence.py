@@ -10,7 +10,7 @@ import msgspec
 
 from owsmith.io import storage
 from owsmith.pipeline.ingest.archives import recording_fingerprint
-from owsmith.schemas.errors import BadRecording
+from owsmith.schemas.errors import BadRecording, error_cause
 from owsmith.schemas.evidence import EVIDENCE_VERSION, Evidence
 from owsmith.schemas.reasons import Reason
 from owsmith.schemas.recording import Failure, Fault, Recording
@@ -92,7 +92,7 @@ def measure_and_cache(path: str, recording: Recording, measure: Callable[[], Evi
         return Fault(Reason.FAILED, f"{type(error).__name__}: {error.strerror}")
     except ERRORS_FROM_ODD_INPUT as error:
         _log.exception("Measuring %s failed", recording.name)
-        return Failure(Reason.FAILED, f"{type(error).__name__}: {getattr(error, 'strerror', None) or error!s:.300}")
+        return Failure(Reason.FAILED, f"{type(error).__name__}: {error_cause(error):.300}")
     if recording.stamp and recording_fingerprint(recording) != recording.stamp:  # the cache key names other audio
         return Fault(Reason.FAILED, "it changed while it was measured")
     if not (isinstance(result, Fault) and result.reason == Reason.FAILED):

@@ -14,7 +14,7 @@ import numpy as np
 from owsmith.io import storage
 from owsmith.io.audio import Audio, decode, read_header
 from owsmith.io.progress import Progress
-from owsmith.schemas.errors import BadRecording, UserError
+from owsmith.schemas.errors import BadRecording, UserError, error_cause
 from owsmith.schemas.transcript import Decoding, Transcript
 from owsmith.schemas.units import WINDOW_SAMPLES, Seconds
 
@@ -62,7 +62,7 @@ def _transcribe_files(
                 audio = stack.enter_context(decode(path))
             except (BadRecording, FileNotFoundError, PermissionError) as failure:
                 audio = np.zeros(0, np.float32)  # holds the file's place in the order
-                error = getattr(failure, "strerror", None) or str(failure)
+                error = error_cause(failure)
             open_files.append((stack, error))
             yield audio
 

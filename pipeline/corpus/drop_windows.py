@@ -65,12 +65,17 @@ def erase_lines(row: Row, lines: Sequence[Row], erased: Collection[int]) -> tupl
 
 
 def drop_lines(
-    row: Row, lines: Sequence[Row], reasons: Mapping[int, Reason], silences: Reason | None
+    row: Row,
+    lines: Sequence[Row],
+    reasons: Mapping[int, Reason],
+    silences: Reason | None,
+    rules: Mapping[int, str] = {},
 ) -> TrimmedRecording:
     """Drop the windows that hold some lines, and return the recording's updated ledger rows.
 
     `reasons` maps the index of each such line to its reason. A window, and its other lines, take the reason of its
     first dropped line. Non-speech windows are dropped too if `silences` gives a reason, or no labelled window is left.
+    `rules` has the rule that dropped a line, where that says more than its reason.
     """
     window_reasons = {lines[index]["window_id"]: reason for index, reason in sorted(reasons.items(), reverse=True)}
     window_reasons.pop(None, None)
@@ -78,7 +83,7 @@ def drop_lines(
     for index, line in enumerate(lines):
         if line["window_id"] in window_reasons:
             reason = reasons.get(index) or window_reasons[line["window_id"]]
-            line = line | {"reason": str(reason), "rule": str(reason), "window_id": None}
+            line = line | {"reason": str(reason), "rule": str(rules.get(index, reason)), "window_id": None}
         updated_lines.append(line)
 
     dropped_spans = {window_span(window_id): reason for window_id, reason in window_reasons.items()}

@@ -37,9 +37,7 @@ def _apply_selection(selection: Selection, carried: Carried, recipe: Recipe) -> 
         if erased:
             row, lines = erase_lines(row, lines, erased)
             silence_reason = Reason.TAKEN_DOWN
-    trimmed = drop_lines(row, lines, newly_dropped, silence_reason)
-    for index in newly_dropped.keys() & selection.rules.keys():
-        trimmed.lines[index]["rule"] = str(selection.rules[index])
+    trimmed = drop_lines(row, lines, newly_dropped, silence_reason, selection.rules)
     for index, original in selection.duplicate_of.items():
         trimmed.lines[index] |= {"duplicate_of": original, "duplicate_split": selection.duplicate_splits.get(original)}
     return trimmed

@@ -16,7 +16,7 @@ _MIN_TWO_ROW_CUES = 3
 _MIN_PROBABILITY = 0.5  # of each row's language, over the whole track
 _MIN_ORDERED_FRACTION = 0.7
 _SAMPLE_CUES = 200
-# Two languages in one row are parted by a mark, or else by the change between Latin letters and another script.
+# Two languages in one row are separated by a mark, or else by the change between Latin letters and another script.
 _SEPARATOR = regex.compile(r"\s/+\s|[|／]")
 _OTHER_SCRIPT = regex.compile(r"[¿¡«„「『（]?[^\P{L}\p{Latin}\p{Common}][\p{M}\p{P}]*")
 
@@ -30,7 +30,7 @@ def _merge_simultaneous(cues: Sequence[Cue]) -> list[Cue]:
     return merged
 
 
-def _halves(row: str) -> list[str]:
+def _split_in_two(row: str) -> list[str]:
     """Return the two parts of a row that may be in two languages, or else the row."""
     text = strip_markup(row).strip()
     if len(parts := _SEPARATOR.split(text)) == 2:
@@ -95,6 +95,7 @@ def split_languages(cues: Sequence[Cue]) -> dict[str, list[Cue]]:
     """Return the cues of each language if they show two, one above the other or side by side, or else nothing."""
     merged = _merge_simultaneous(cues)
     rows_by_cue = list(map(_rows, merged))
-    return _split_rows(merged, rows_by_cue) or _split_rows(
-        merged, [_halves(rows[0]) if len(rows) == 1 else rows for rows in rows_by_cue]
-    )
+    if tracks := _split_rows(merged, rows_by_cue):
+        return tracks
+    parts_by_cue = [_split_in_two(rows[0]) if len(rows) == 1 else rows for rows in rows_by_cue]
+    return _split_rows(merged, parts_by_cue) if parts_by_cue != rows_by_cue else {}

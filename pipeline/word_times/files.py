@@ -20,7 +20,7 @@ from owsmith.pipeline.measure.tracks import read_tracks, text_fits
 from owsmith.pipeline.runtime.spare_cores import ThreadPool
 from owsmith.pipeline.text.split_lines import CaptionLine
 from owsmith.pipeline.word_times.lines import alignment_models, time_lines
-from owsmith.schemas.errors import BadRecording, UserError
+from owsmith.schemas.errors import BadRecording, UserError, error_cause
 from owsmith.schemas.licenses import UNSPECIFIED
 from owsmith.schemas.reasons import Reason
 from owsmith.schemas.recording import CaptionFile, Recording, Span
@@ -71,8 +71,7 @@ def _align_or_report(recording: Recording, language: str | None, models: Models)
     try:
         return replace(_align_recording(recording, language, models), audio=recording.name)
     except (BadRecording, FileNotFoundError, PermissionError) as failure:
-        cause = getattr(failure, "strerror", None) or str(failure)
-        return Transcript("", (), UNDETERMINED, recording.duration, recording.name, cause)
+        return Transcript("", (), UNDETERMINED, recording.duration, recording.name, error_cause(failure))
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 
 from owsmith.io.audio import Audio
 from owsmith.io.config import load_recipe
@@ -15,6 +16,7 @@ from owsmith.pipeline.text.written_words import timed_words
 from owsmith.schemas.transcript import Segment, Transcript
 
 
+@cache
 def alignment_models(device: str, precision: str) -> Models:
     """Return the models for word times. Language ID uses the aligner's own Whisper, so only that is downloaded."""
     recipe = load_recipe()
