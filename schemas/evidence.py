@@ -15,7 +15,7 @@ from owsmith.schemas.thresholds import MAX_COST_PER_LETTER, MOSTLY_RIGHT_CHAR_ER
 from owsmith.schemas.units import Seconds
 
 # Part of every cache key. Raise it when stored records would be misread, or measuring gives other results.
-EVIDENCE_VERSION = 10
+EVIDENCE_VERSION = 11
 MAX_HYPOTHESIS_SECONDS: Seconds = 15.0  # the CTC hypothesis is kept for this much of each stretch of uncaptioned speech
 MIN_ADAPTATION_SECONDS: Seconds = 170.0  # the universal aligner is not adapted to a language with less audio
 
@@ -46,6 +46,7 @@ class PathCost(NamedTuple):
     worst: float  # the sum over the worst 0.4 s; it is high at a wrong, missing or added word
     by_word: tuple[float, ...] = ()  # the sum from each word's first letter to its last
     by_gap: tuple[float, ...] = ()  # the sum before each word and after the last; it is high at speech without text
+    word_lengths: tuple[int, ...] = ()  # the number of the aligner's letters in each word
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 # Text that is unrelated to its audio is dropped whatever the target for label error.
 MAX_COST_PER_LETTER = 3.0  # in nats along the universal aligner's forced path
 MAX_CHAR_ERROR = 0.7  # against the aligner's hypothesis
+MAX_COST_PER_LETTER_IF_FAR_OFF = 2.5  # for a line that is over `MAX_CHAR_ERROR` too
 MOSTLY_RIGHT_CHAR_ERROR = 0.45  # within this, a line counts as matching its audio under a named aligner
 MIN_TELLING_LETTERS = 12  # a shorter line may be misheard whole, so its character error does not count
 WEAK_BELOW_GAIN, WEAK_ABOVE_DISPUTE = 1.5, 1.7  # within these, Whisper vouches for a line that the aligner misheard
@@ -22,7 +23,7 @@ class AutoTarget(NamedTuple):
     spared_error: float  # a line whose own expected error is within this is not dropped to meet the target
 
 
-_AUTO_IF_TYPED = AutoTarget(0.5, 0.005, 0.05)
+_AUTO_IF_TYPED = AutoTarget(0.6, 0.005, 0.05)
 AUTO_TARGETS = {  # by `LabelKind`
     "typed": _AUTO_IF_TYPED,
     "unmarked": _AUTO_IF_TYPED,

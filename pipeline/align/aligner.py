@@ -35,6 +35,7 @@ _NEARBY_SECONDS = 3.0  # how far around a line the hypothesis is searched for it
 _SLOW_LETTERS_PER_SECOND = 8
 _MIN_EDGE_MARGIN_SECONDS = 0.08  # with less between a line's letters and its edge, other speech runs into it
 _EDGE_LETTERS = 3
+_MAX_CER_FOR_EDGES = 0.2  # in a line that is heard worse, a misheard edge says nothing of its word
 _SENTENCE_END = regex.compile(r"[\p{Sentence_Terminal}…]\W*$")
 
 
@@ -204,6 +205,8 @@ class Aligner:
         # The universal aligner doubts an edge where speech goes on. In the middle of a sentence that is no cause.
         if self._traits.is_universal:
             return clean_start or line.label[0].islower(), clean_end or not _SENTENCE_END.search(line.label)
+        if Levenshtein.distance(line.letters, hypothesis) > _MAX_CER_FOR_EDGES * len(line.letters):
+            return clean_start, clean_end
         # A wrong word at an edge is aligned to a part of the spoken one, and a cut there would split that word.
         if start > 0 and letter_span.start - start < _MIN_EDGE_MARGIN_SECONDS:
             clean_start &= hypothesis.startswith(line.letters[:_EDGE_LETTERS])

@@ -45,4 +45,4 @@ def path_cost(
         letters_done += length
     sums = np.diff(np.append(0, costs.cumsum())[np.array([*edges, first + len(costs)]) - first]).round(1).tolist()
     per_letter = round(float(costs.sum()) / len(letter_ids), 3)
-    return PathCost(per_letter, round(float(worst), 3), by_word=tuple(sums[1::2]), by_gap=tuple(sums[::2]))
+    return PathCost(per_letter, round(float(worst), 3), tuple(sums[1::2]), tuple(sums[::2]), tuple(word_lengths))

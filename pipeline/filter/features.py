@@ -13,8 +13,10 @@ from owsmith.schemas.thresholds import MAX_USUAL_DISPUTE, MIN_DISPUTED_NATS
 _PRIOR_LINES = 3
 _TYPICAL_WORST_COST = 12.0  # under the universal aligner; under a named one it is 0
 _TYPICAL_DISPUTE = 1.0
+_TYPICAL_SURPRISAL = 5.0
 _TYPICAL_UNKNOWN_SHARE = 0.03
-_MAX_GAIN, _MAX_RIVAL = 5.0, 20.0
+_MAX_GAP_COST, _MAX_RIVAL = 60.0, 20.0
+_EXTRA_LETTERS = 3  # added to a word's length, or one misheard letter would condemn a short word
 _NO_COST = PathCost(0.0, 0.0)
 
 
@@ -23,6 +25,7 @@ class TrackNorms(NamedTuple):
 
     worst_cost: float
     dispute: float
+    surprisal: float  # of a line's worst word
 
     @classmethod
     def of(cls, lines: Sequence[Line]) -> Self:
@@ -32,7 +35,12 @@ class TrackNorms(NamedTuple):
         typical_cost = _TYPICAL_WORST_COST * any(alignment.is_universal for alignment, _ in matching)
         costs = [alignment.path_cost.worst for alignment, _ in matching if alignment.path_cost]
         disputes = [scores.dispute for _, scores in matching if scores]
-        return cls(median(costs + [typical_cost] * _PRIOR_LINES), median(disputes + [_TYPICAL_DISPUTE] * _PRIOR_LINES))
+        surprisals = [max(scores.by_word, default=0.0) for _, scores in matching if scores]
+        return cls(
+            median(costs + [typical_cost] * _PRIOR_LINES),
+            median(disputes + [_TYPICAL_DISPUTE] * _PRIOR_LINES),
+            median(surprisals + [_TYPICAL_SURPRISAL] * _PRIOR_LINES),
+        )
 
 
 def _word_costs(cost: PathCost) -> list[float]:
@@ -40,20 +48,29 @@ def _word_costs(cost: PathCost) -> list[float]:
     return [own + max(gaps) for own, *gaps in zip(cost.by_word, cost.by_gap, cost.by_gap[1:], strict=False)]
 
 
-def _joint_costs(cost: PathCost, scores: LineScores) -> list[float]:
+def _word_costs_per_letter(cost: PathCost) -> list[float]:
+    """Return each word's cost for its length. A weak aligner mishears some letters of any long word, but not all."""
+    return [
+        nats / (length + _EXTRA_LETTERS) for nats, length in zip(_word_costs(cost), cost.word_lengths, strict=False)
+    ]
+
+
+def _joint_costs(word_costs: list[float], scores: LineScores) -> list[float]:
     """Return, for each word, the geometric mean of its cost and its surprisal. It is high only if both models object.
 
     Whisper may notice a wrong word only at the next one.
     """
     surprisals = map(max, scores.by_word, (*scores.by_word[1:], 0.0), strict=False)
-    return [sqrt(nats * surprisal) for nats, surprisal in zip(_word_costs(cost), surprisals, strict=False)]
+    return [sqrt(nats * surprisal) for nats, surprisal in zip(word_costs, surprisals, strict=False)]
 
 
 def disputed_words(line: Line) -> list[str] | None:
     """Return the words of a line that the models object to, or None if it has no word scores."""
     if not (line.alignment and line.alignment.words and (cost := line.alignment.path_cost)):
         return None
-    costs = _joint_costs(cost, line.whisper_scores) if line.whisper_scores else _word_costs(cost)
+    costs = _word_costs(cost)
+    if line.whisper_scores:
+        costs = _joint_costs(costs, line.whisper_scores)
     limit = max(MIN_DISPUTED_NATS, max(costs, default=0.0) / 2)
     return [word.text for word, nats in zip(line.alignment.words, costs, strict=False) if nats >= limit]
 
@@ -67,13 +84,16 @@ def line_features(
 ) -> tuple[str, dict[str, float]]:
     """Return the name of the weights that apply to a line, and its features."""
     cost = alignment.path_cost or _NO_COST
+    gap_cost, costs_per_letter = max(cost.by_gap[1:-1], default=0.0), _word_costs_per_letter(cost)
     features = {
         "log_total_cost": log1p(alignment.total_cost),
         "log_letters": log(max(alignment.letters, 1)),
         "log_cost_per_letter": log1p(cost.per_letter),
         "log_worst_cost": log1p(cost.worst),
         "log_usual_worst_cost": log1p(norms.worst_cost),
-        "log_gap_cost": log1p(max(cost.by_gap[1:-1], default=0.0)),
+        "log_word_cost_per_letter": log1p(max(costs_per_letter, default=0.0)),
+        "gap_cost": min(gap_cost, _MAX_GAP_COST),
+        "log_gap_cost": log1p(gap_cost),
         "log_local_edits": log1p(alignment.max_local_edits),
         "char_error": min(alignment.char_error, 1.0),
     }
@@ -87,10 +107,11 @@ def line_features(
         return aligner, features
     scale = max(norms.dispute, _TYPICAL_DISPUTE)
     features |= {
-        "gain": min(scores.gain, _MAX_GAIN),
         "log_dispute": log1p(scores.dispute / scale),
         "log_surprisal": log1p(max(scores.by_word, default=0.0) / scale),
-        "log_joint_cost": log1p(max(_joint_costs(cost, scores), default=0.0) / sqrt(scale)),
+        "log_usual_surprisal": log1p(norms.surprisal),
+        "log_joint_cost": log1p(max(_joint_costs(_word_costs(cost), scores), default=0.0) / sqrt(scale)),
+        "log_joint_cost_per_letter": log1p(max(_joint_costs(costs_per_letter, scores), default=0.0)),
         "rival": min(scores.competing_margin, _MAX_RIVAL),
     }
     return f"{aligner}_whisper" if alignment.is_universal or alignment.in_vocabulary else "whisper", features

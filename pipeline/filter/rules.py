@@ -49,7 +49,9 @@ def is_unrelated(alignment: LineAlignment, scores: LineScores | None, audio_lid:
     """
     is_far_off = alignment.char_error > thresholds.MAX_CHAR_ERROR
     if alignment.is_universal:
-        is_unheard, may_be_misheard = not alignment.is_mostly_right, bool(scores and not (scores.is_weak or is_far_off))
+        cost = alignment.path_cost.per_letter if alignment.path_cost else 0.0
+        is_unheard = not alignment.is_mostly_right or (is_far_off and cost > thresholds.MAX_COST_PER_LETTER_IF_FAR_OFF)
+        may_be_misheard = bool(scores and not (scores.is_weak or is_far_off))
     else:
         is_unheard, may_be_misheard = is_far_off, alignment.letters < thresholds.MIN_TELLING_LETTERS
     return is_unheard and not (may_be_misheard and _sounds_like_its_language(audio_lid))

@@ -26,13 +26,20 @@ from owsmith.pipeline.measure.models import Models
 from owsmith.pipeline.text.clean import clean_text
 from owsmith.schemas.evidence import Evidence, Track
 
-_CTC = ["log_worst_cost", "log_gap_cost", "log_usual_worst_cost", "log_local_edits"]
+_NAMED = ["log_worst_cost", "log_gap_cost", "log_usual_worst_cost", "log_local_edits"]
+_UNIVERSAL = ["log_word_cost_per_letter", "gap_cost", "log_usual_worst_cost", "log_local_edits"]
 _MACHINE = ["log_total_cost", "log_letters", "char_error", "log_unknown_words"]
 _FEATURES = {
-    "named": [*_CTC, "log_cost_per_letter"],
-    "universal": [*_CTC, "log_letters"],
-    "named_whisper": [*_CTC, "log_joint_cost", "log_dispute", "rival"],
-    "universal_whisper": [*_CTC, "log_joint_cost", "log_dispute", "log_letters", "gain"],
+    "named": [*_NAMED, "log_cost_per_letter"],
+    "universal": [*_UNIVERSAL, "log_letters"],
+    "named_whisper": [*_NAMED, "log_joint_cost", "log_dispute", "rival"],
+    "universal_whisper": [
+        *_UNIVERSAL,
+        "log_total_cost",
+        "log_joint_cost_per_letter",
+        "log_dispute",
+        "log_usual_surprisal",
+    ],
     "whisper": ["log_dispute", "log_surprisal"],
     "named_machine": [*_MACHINE, "log_unknown_hypothesis"],
     "universal_machine": [*_MACHINE, "is_english"],

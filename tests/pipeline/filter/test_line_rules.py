@@ -80,6 +80,13 @@ def test_unrelated_text_is_dropped_at_any_target_unless_all_else_says_that_it_wa
     assert selection.rules == ({12: Rule.UNRELATED_TEXT} if is_unrelated else {})
 
 
+@pytest.mark.parametrize(("cost", "char_error", "is_unrelated"), [(2.8, 0.8, True), (2.8, 0.5, False), (2, 0.8, False)])
+def test_a_line_may_cost_less_if_the_hypothesis_is_far_from_it(tmp_path, recipe, cost, char_error, is_unrelated):
+    last = spoken(["far off"], start=60, **UNIVERSAL | {"path_cost": PathCost(cost, 20), "char_error": char_error})
+    selection = judged(measured(tmp_path, "a", [*spoken(TEXT, **UNIVERSAL), *last]), recipe)
+    assert selection.rules == ({12: Rule.UNRELATED_TEXT} if is_unrelated else {})
+
+
 @pytest.mark.parametrize(
     ("text", "rule"),
     [

@@ -22,10 +22,10 @@ pytestmark = pytest.mark.model_free
 WORDS = 9
 
 
-def line_with(text, cost, surprisal, usual_cost=4.0, at=(3, 3), per_letter=1.0):
+def line_with(text, cost, surprisal, usual_cost=4.0, at=(3, 3), per_letter=1.0, length=5):
     """Return a universal aligner's line with a cost on one word, and Whisper's surprisal on one."""
     by_word = tuple(cost if index == at[0] else usual_cost for index in range(WORDS))
-    path_cost = PathCost(per_letter, max(by_word), by_word, (0.0,) * (WORDS + 1))
+    path_cost = PathCost(per_letter, max(by_word), by_word, (0.0,) * (WORDS + 1), (length,) * WORDS)
     (line,) = spoken([text], in_vocabulary=False, is_universal=True, max_local_edits=4, path_cost=path_cost)
     if surprisal is None:
         return replace(line, whisper_scores=None)
@@ -41,10 +41,17 @@ def last_of(folder, usual, last, **fields):
     return selection.scores[-1], selection.reasons[-1]
 
 
+@pytest.mark.parametrize("surprisal", [None, 9])
+def test_a_long_word_may_cost_more_than_a_short_one(tmp_path, surprisal):
+    usual = {"cost": 10, "surprisal": surprisal and 3}
+    reasons = [last_of(tmp_path, usual, {"cost": 50, "surprisal": surprisal, "length": each})[1] for each in (14, 2)]
+    assert reasons == [None, Reason.MISMATCH]
+
+
 def test_a_word_is_wrong_if_both_models_object_to_it(tmp_path):
     usual = {"cost": 10, "surprisal": 3}
-    both, reason = last_of(tmp_path, usual, {"cost": 45, "surprisal": 16})
-    apart, _ = last_of(tmp_path, usual, {"cost": 45, "surprisal": 16, "at": (1, 7)})
+    both, reason = last_of(tmp_path, usual, {"cost": 35, "surprisal": 16})
+    apart, _ = last_of(tmp_path, usual, {"cost": 35, "surprisal": 16, "at": (1, 7)})
     assert both < 0.2 and reason == Reason.MISMATCH and apart > 0.5
     assert last_of(tmp_path, usual, {"cost": 55, "surprisal": 2})[1] is None  # a slur or a cough
     assert last_of(tmp_path, usual, {"cost": 10, "surprisal": 16})[1] is None  # a rare name
@@ -56,10 +63,10 @@ def test_the_ledger_can_name_the_word_in_dispute():
 
 
 def test_a_line_is_measured_against_its_own_track(tmp_path):
-    rough = {"cost": 50, "surprisal": None}
-    in_clear, _ = last_of(tmp_path, {"cost": 6, "surprisal": None}, rough)
-    in_noise, _ = last_of(tmp_path, {"cost": 25, "surprisal": None}, rough)
-    assert in_clear < 0.8 < 0.9 < in_noise
+    rough = {"cost": 35, "surprisal": None}
+    in_clear, _ = last_of(tmp_path, {"cost": 5, "surprisal": None}, rough)
+    in_noise, _ = last_of(tmp_path, {"cost": 16, "surprisal": None}, rough)
+    assert in_clear < 0.75 < in_noise
 
 
 def test_a_chance_match_in_the_wrong_track_is_dropped(tmp_path):
