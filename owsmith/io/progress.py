@@ -17,12 +17,13 @@ _TICK_SECONDS: Seconds = 0.5
 _TICKS_PER_LOG_LINE = 60
 # Speed is a moving average, so that the cache hits at the start of a run soon stop inflating it.
 _SPEED_WINDOW_TICKS = 240
+_MIN_SPEED = 1e-3  # less is only rounding, and gives no time that can be shown
 
 
 def describe_progress(done: Seconds, total: Seconds, speed: float) -> str:
     """Format the hours done, the speed (in seconds of audio per second) and the time left."""
     hours = f"{done / 3600:,.2f} of {total / 3600:,.2f} h"
-    if speed <= 0:
+    if speed < _MIN_SPEED:
         return hours
     return f"{hours}, {speed:,.0f}x real time, {timedelta(seconds=round(max(total - done, 0) / speed))} left"
 

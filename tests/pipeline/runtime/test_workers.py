@@ -115,6 +115,7 @@ def test_a_workers_traceback_reaches_the_drivers_log(caplog):
 
 def test_progress_gives_hours_speed_and_time_left():
     assert describe_progress(1800, 7200, 30) == "0.50 of 2.00 h, 30x real time, 0:03:00 left"
+    assert describe_progress(1800, 7200, 1e-15) == "0.50 of 2.00 h"
 
 
 def stall_on_three(number):
