@@ -39,7 +39,7 @@ def test_a_close_second_costs_little_and_speech_without_text_costs_much():
     assert cost(blank, letter, blank) == (0, 0, (0,), (0, 0), (1,))
     assert cost(blank, close_second, blank).worst == pytest.approx(np.log(0.5 / 0.4), abs=1e-3)
     assert cost(blank, letter, other, other) == (24, 24, (0,), (0, 24), (1,))
-    assert cost(other, letter, *[blank] * 30, other) == (24, 12, (0,), (12, 12))
+    assert cost(other, letter, *[blank] * 30, other) == (24, 12, (0,), (12, 12), (1,))
 
 
 @pytest.mark.model_free
