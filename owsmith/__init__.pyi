@@ -30,6 +30,7 @@ from .pipeline.measure.transforms import Measure as Measure
 from .pipeline.repair.transforms import KeepUnlabelled as KeepUnlabelled
 from .pipeline.repair.transforms import Relabel as Relabel
 from .pipeline.repair.transforms import RestoreStyle as RestoreStyle
+from .pipeline.review.server import review as review
 from .pipeline.runtime.runner import open_pipeline as open_pipeline
 from .pipeline.splits.transforms import AssignSplits as AssignSplits
 from .pipeline.takedown.run import takedown as takedown

@@ -32,6 +32,8 @@ from owsmith.pipeline.ingest.media_files import is_media_name
 from owsmith.pipeline.ingest.transforms import ListRecordings
 from owsmith.pipeline.ingest.unread import read_report
 from owsmith.pipeline.measure.transforms import Measure
+from owsmith.pipeline.overrides.file import import_overrides, read_named_overrides, read_overrides
+from owsmith.pipeline.overrides.transforms import ApplyOverrides
 from owsmith.pipeline.repair.transforms import KeepUnlabelled, Relabel, RestoreStyle
 from owsmith.pipeline.runtime.clusters import is_dry_run, may_outlive_driver
 from owsmith.pipeline.runtime.context import local_context
@@ -41,6 +43,8 @@ from owsmith.pipeline.splits.transforms import AssignSplits
 from owsmith.schemas.candidate_line import LineFilter
 from owsmith.schemas.corpus import Manifest
 from owsmith.schemas.errors import JobMayBeRunning, UserError
+from owsmith.schemas.evidence import TrackKind
+from owsmith.schemas.overrides import Override
 from owsmith.schemas.recipe import Recipe
 
 _log = logging.getLogger(__name__)
@@ -89,6 +93,7 @@ class Select(beam.PTransform):
         exclusion: ExcludeTestSets,
         corpus_folder: str | None = None,
         filters: Sequence[LineFilter] = (),
+        overrides: Sequence[Override] = (),
     ) -> None:
         # A recipe only names filters, since a corpus from elsewhere must not make a build run its code.
         if recipe.filter.custom and not filters:
@@ -98,7 +103,9 @@ class Select(beam.PTransform):
             )
         self._steps = [
             FilterLines(recipe),
+            ApplyOverrides(overrides, recipe, evidence, TrackKind.CAPTIONS),
             Relabel(recipe, evidence),
+            ApplyOverrides(overrides if recipe.relabel.model else (), recipe, evidence, TrackKind.PSEUDO_LABELS),
             ApplyFilters(filters),
             exclusion,
             Deduplicate(recipe, corpus_folder),
@@ -168,6 +175,7 @@ def build(
     max_channel_hours: float | str | None = None,
     max_language_hours: float | str | None = None,
     filters: Sequence[LineFilter | str] | None = None,
+    overrides: storage.StrPath | None = None,
     prune: bool = False,
     skip_damaged: bool = False,
     evidence: storage.StrPath | None = None,
@@ -197,6 +205,8 @@ def build(
         max_language_hours: the same for each language.
         filters: functions that give a reason to drop a `CandidateLine`, or None; or their names, as `FILE.py:NAME`.
             A corpus that was built with some needs them again, or an empty list.
+        overrides: a CSV of decisions on lines, such as another folder's `overrides.csv`. They are added to the
+            corpus's own, in place of those of any earlier such file.
         prune: whether to drop the corpus's recordings whose input is absent or unreadable.
         skip_damaged: whether to go on without windows whose only copy is in a damaged shard.
         evidence: where measurements are kept, `out/evidence` by default; corpora may share it.
@@ -233,6 +243,7 @@ def build(
     if filters is not None:
         settings = settings.changed(filter={"custom": list(map(filter_name, functions))})
     check_inputs(paths, folder, settings, _optional_inputs(paths, previous, prune))
+    imported = read_named_overrides(overrides, folder) if overrides else None
     exclusion = ExcludeTestSets(settings, storage.path_list(exclude), earlier=folder)
     write = WriteCorpus(settings, folder, formats, exclusion=exclusion, license=license, prune=prune)
     exclusion.announce(display)
@@ -247,10 +258,12 @@ def build(
         if not dry_run:
             prepare_models(settings, evidence, runner, display, is_first=not previous.files)
             inherit_takedowns(folder, present)
+            if imported is not None:
+                import_overrides(folder, imported)
             record_locations(folder, EVIDENCE, [] if evidence.startswith(f"{folder}/") else [evidence])
         unread_report = storage.join(write.folder.work, "unread.json")
         measure = Measure(settings, evidence, find_takedowns_file(folder))
-        select = Select(settings, evidence, exclusion, folder, functions)
+        select = Select(settings, evidence, exclusion, folder, functions, read_overrides(folder))
         with open_pipeline(runner, workers, beam_options, progress) as pipeline:
             local = local_context()
             if local and not storage.exists(evidence):  # while Beam lays out the graph

@@ -23,7 +23,7 @@ SPLIT_HISTORY_FILE = "splits.parquet"
 _TIMED_TEXT = pa.list_(pa.struct([("start", pa.float64()), ("end", pa.float64()), ("text", pa.string())]))
 _SPANS = pa.list_(pa.struct([("start", pa.float64()), ("end", pa.float64())]))
 _TRANSLATION_COUNTS = [(name, pa.int32()) for name in ("passed", "mismatched", "unchecked")]
-# The ledger's `passing` column gives the seconds that pass at each of these `[filter]` values.
+# The ledger's `passing` column gives the seconds that a build would keep at each of these `[filter]` values.
 # The grid is part of the stored format.
 THRESHOLD_SWEEP = {"min_score": (0.0, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99)}
 # Without this metadata, Hugging Face's `datasets` takes the audio column for a plain struct.
@@ -99,6 +99,8 @@ RECORDING_SCHEMA = pa.schema(
         ("audio_stream", pa.int32()),
         ("audio_channel", pa.int32()),
         ("score_histograms", pa.string()),
+        ("title", pa.string()),
+        ("passing_error", pa.struct([(name, pa.list_(pa.float32())) for name in ("wrong", "estimated")])),
     ]
 )
 
@@ -140,6 +142,7 @@ LINE_SCHEMA = pa.schema(
         ("corrected", pa.bool_()),
         ("speaker", pa.string()),
         ("sung", pa.bool_()),
+        ("replaced_text", pa.string()),
     ]
 )
 

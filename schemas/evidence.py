@@ -135,6 +135,7 @@ class Line:
     unaligned_hypothesis: str = ""  # if it could not be aligned, the CTC hypothesis while its cue was shown
     restored: bool = False  # `text` has a language model's case and punctuation
     corrected: bool = False  # `text` has a word or two of the pseudo-labelling model's in place of the caption's
+    replaced_text: str = ""  # the label as it was, if `text` is a person's correction
     decoy: Decoy | None = None  # a sample of the lines have one
 
 

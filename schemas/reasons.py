@@ -42,6 +42,7 @@ class Reason(StrEnum):
     PROXY_ERROR = "proxy_error"
     CUSTOM_FILTER = "custom_filter"
     OVER_HOURS = "over_hours"
+    OVERRIDE = "override"
     TOO_LONG = "too_long"
     TOO_SHORT = "too_short"
     DUPLICATE = "duplicate"
@@ -69,9 +70,16 @@ UNJUDGED = (
     Reason.AUTOMATIC_CAPTIONS,
     Reason.MACHINE_CAPTIONS,
     Reason.TAKEN_DOWN,
+    Reason.OVERRIDE,
 )
+# These are a model's verdicts on a line, which a person may overrule.
+OVERRULABLE = (*MISLABELLED, Reason.MASKED_WORD, Reason.UNVERIFIABLE, Reason.LOW_SCORE, Reason.PROXY_ERROR)
+# A line with one of these reasons may well be right, but fits in no window.
+UNPACKABLE = (Reason.NO_CLEAN_CUT, Reason.TOO_LONG, Reason.TOO_SHORT)
 # A recording with one of these reasons has usable audio but no usable captions.
 UNUSABLE_CAPTIONS = (Reason.NO_CAPTIONS, Reason.EMPTY_CAPTIONS, Reason.MALFORMED_CAPTIONS, Reason.TOO_MUCH_TEXT)
+# The audio of a recording with one of these reasons may not be passed on, or is not there.
+UNPLAYABLE = (Reason.UNLICENSED, Reason.BAD_METADATA, Reason.TAKEN_DOWN)
 # A recording with one of these reasons could not be read. Its windows from a previous build are still valid.
 UNREADABLE = (
     Reason.BAD_METADATA,
@@ -100,14 +108,12 @@ class Rule(StrEnum):
     QUANTILE = "quantile"
 
 
-SCORE_RULES = (Rule.LIKELY_WRONG, Rule.MIN_SCORE, Rule.MAX_LABEL_ERROR, Rule.QUANTILE)
-
-
 class Repair(StrEnum):
     """A change to a window's label beyond cleaning and alignment, as listed in the `repairs` column."""
 
     LANGUAGE_CORRECTED = "language_corrected"
     WORDS_CORRECTED = "words_corrected"
+    CORRECTED_IN_REVIEW = "corrected_in_review"
     MATCHED_TRACK = "matched_track"
     CAPTION_TIMED = "caption_timed"
     RELABELLED = "relabelled"

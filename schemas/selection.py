@@ -148,7 +148,7 @@ class Selection:
     split: str = "train"
     is_in_previous_build: bool = False  # it had windows in the previous build
     priority: float | None = None  # of two copies, the one with the higher stays
-    is_channel_dropped: bool = False  # its channel was dropped, so no repair may bring it back
+    is_channel_dropped: bool = False  # it or its channel was dropped whole, so no repair may bring it back
 
     @property
     def id(self) -> str:
@@ -242,6 +242,14 @@ class Window(NamedTuple):
     follows: bool  # whether the previous window ends with the speech just before this one, and can be its prompt
 
 
+class KeptAmount(NamedTuple):
+    """What a recording's windows hold."""
+
+    seconds: Seconds
+    estimated_seconds: Seconds  # of the lines whose label error can be estimated
+    wrong_seconds: Seconds  # their lengths times that error
+
+
 @dataclass(frozen=True)
 class PackedRecording:
     """A recording's windows. The shards and the ledger are both written from this record, so they agree.
@@ -253,3 +261,4 @@ class PackedRecording:
     windows: Sequence[Window] = ()
     silences: Sequence[Silence] = ()  # sampled as no-speech windows
     translated: Mapping[str, Sequence[Window]] = field(default_factory=dict)  # by language, over translated passages
+    by_min_score: Sequence[KeptAmount] = ()  # what would be kept at each value of `THRESHOLD_SWEEP`

@@ -15,9 +15,9 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from owsmith.io.audio import decode
 from owsmith.io.config import load_recipe
 from owsmith.pipeline.audit.examples import make_examples
-from owsmith.pipeline.audit.ledger import LedgerFiles
 from owsmith.pipeline.audit.report import make_report
 from owsmith.pipeline.audit.summary import merge_summaries, summarise_part
+from owsmith.pipeline.corpus.ledger_files import LedgerFiles
 from owsmith.pipeline.evidence import write_evidence
 from owsmith.pipeline.export.ledger import write_ledger
 from owsmith.pipeline.filter import calibration, target
@@ -131,10 +131,12 @@ def scored(selections, recipe):
 
     selections = list(map(calibration.with_histograms, selections))
     calibrations = dict(calibration.fit_calibration(*pair) for pair in totals("log_ratios"))
-    selections = [target.drop_low_scores(calibration.with_scores(it, calibrations), recipe.filter) for it in selections]
+    selections = [
+        target.drop_likely_wrong(calibration.with_scores(it, calibrations), recipe.filter) for it in selections
+    ]
     selections = list(map(target.with_histograms, selections))
     highest_bins = dict(target.highest_bin(*pair, recipe.filter) for pair in totals("errors"))
-    return [target.drop_over_target(selection, highest_bins) for selection in selections]
+    return [target.drop_over_target(selection, highest_bins, recipe.filter) for selection in selections]
 
 
 def judged(recording, recipe):

@@ -1,4 +1,4 @@
-"""The `audit` subcommand: its options, its printed summary, and its `--fail-under` gates."""
+"""The `audit` and `review` subcommands: their options, the audit's printed summary, and its `--fail-under` gates."""
 
 import posixpath
 import sys
@@ -7,7 +7,7 @@ from typing import Annotated, Any, NamedTuple
 import typer
 
 import owsmith
-from owsmith.cli.options import AllowPipes, License, Runner, Workers, option
+from owsmith.cli.options import AllowPipes, License, Runner, Workers, flag, option
 from owsmith.schemas.errors import UserError
 from owsmith.schemas.label_error import format_label_error
 
@@ -63,7 +63,7 @@ def _headline(report: dict[str, Any]) -> str:
     amount = format_hours(report["hours"]) + (" sampled" if report["sample"] else "")
     return (
         f"{amount}: {format_share('kept_share')} kept, and "
-        f"{format_share('bad_line_share')} of {report['judged_lines']:,} checked lines are not what was said"
+        f"{format_share('bad_line_share')} of {report['judged_lines']:,} checked lines look wrong"
     )
 
 
@@ -83,10 +83,19 @@ def _print_audit(report: dict[str, Any], out: str) -> None:
     table = new_table("finding", "audio", "recordings", "setting")
     for finding in report["findings"][:_MAX_PRINTED_FINDINGS]:
         table.add_row(
-            finding["title"], format_hours(finding["hours"]), f"{finding['recording_count']:,}", finding["setting"]
+            finding["title"],
+            f"{finding['line_count']:,} lines" if "line_count" in finding else format_hours(finding["hours"]),
+            f"{finding['recording_count']:,}",
+            finding["setting"],
         )
     console.print(table if table.rows else "Nothing was found.")
     console.print(f"The report is {posixpath.join(out, 'report.html')}", soft_wrap=True)
+    if written := report["written_back"]:
+        console.print(
+            f"{posixpath.join(out, 'cleaned')} has {written['cleaned_rows']:,} of your {written['rows']:,} rows, and "
+            f"{posixpath.join(out, 'annotated')} has all of them with a verdict.",
+            soft_wrap=True,
+        )
 
 
 def audit(
@@ -171,3 +180,21 @@ def audit(
     if failures:
         print(f"owsmith: {'; '.join(failures)}.", file=sys.stderr)
         raise typer.Exit(_GATE_FAILED_STATUS)
+
+
+def review(
+    folder: Annotated[str, typer.Argument(metavar="CORPUS|AUDIT", help="A corpus, or the --out folder of an audit.")],
+    media: Annotated[
+        list[str] | None, option("INPUT", "Where the input has moved to, so that it can be heard.")
+    ] = None,
+    port: Annotated[int, option("N", "The port to listen on.", "any free one")] = 0,
+    browser: Annotated[bool, flag("--browser/--no-browser", "Open the page in the default browser.")] = True,
+) -> None:
+    """Hear a corpus or an audit in a browser, and keep, drop or correct its lines.
+
+    Each decision is saved at once to overrides.csv in that folder, which the next build or audit there honours. The
+    page is served to this machine only, until Ctrl-C.
+    """
+    owsmith.review(
+        folder, media=media or (), port=port, open_browser=browser, on_ready=lambda address: print(address, flush=True)
+    )

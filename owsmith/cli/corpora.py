@@ -166,6 +166,10 @@ def build(
             name="--filter",
         ),
     ] = None,
+    overrides: Annotated[
+        str | None,
+        option("FILE", "Decisions on lines, from another review. They are added to the corpus's own overrides.csv."),
+    ] = None,
     prune: Annotated[
         bool, flag("--prune", "Drop the corpus's recordings whose input is absent or unreadable. By default they stay.")
     ] = False,
@@ -201,6 +205,7 @@ def build(
         max_channel_hours=max_channel_hours,
         max_language_hours=max_language_hours,
         filters=[name for name in filters if name.lower() != "none"] if filters else None,
+        overrides=overrides,
         prune=prune,
         skip_damaged=skip_damaged,
         evidence=evidence,

@@ -11,6 +11,7 @@ from owsmith.schemas.corpus import CORPUS_VERSION, CorpusFile, Manifest
 from owsmith.schemas.errors import UserError, check_format_version
 
 HIDDEN_FOLDER = ".owsmith"  # owsmith's hidden folder inside a corpus, which also identifies the corpus
+AUDIT_HIDDEN_FOLDER = ".owsmith-audit"
 
 
 class UnfinishedCorpus(UserError):

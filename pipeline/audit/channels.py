@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from owsmith.pipeline.audit.ledger import to_floats
+from owsmith.pipeline.audit.columns import to_floats
 from owsmith.pipeline.audit.stats import RecordingStats
 from owsmith.pipeline.audit.style import STYLE_FEATURES
 from owsmith.schemas.reasons import KEPT
@@ -29,11 +29,12 @@ def _sum_by_channel(table: pa.Table) -> pa.Table:
     return pa.table([channels.dictionary, *sums], names=table.column_names)
 
 
-def channel_table(stats: RecordingStats) -> pa.Table:
-    """Return a table with one row of sums for each channel."""
+def channel_table(stats: RecordingStats, wrong_seconds: np.ndarray) -> pa.Table:
+    """Return a table with one row of sums for each channel, given each recording's seconds with a wrong label."""
     columns = {
         "seconds": stats.duration,
         "kept_seconds": stats.outcome_seconds[KEPT],
+        "wrong_seconds": wrong_seconds,
         "recordings": np.ones(stats.size),
     }
     columns |= {name: stats[name] for name in ("judged", "bad", "error", "with_text", *STYLE_FEATURES)}
@@ -98,7 +99,7 @@ class ChannelStats:
             "judged_lines": round(sums["judged"]),
             "bad_line_share": round(bad_fraction, 4) if sums["judged"] else None,
             "error": round(sums["error"] / sums["judged"], 4) if sums["judged"] else None,
-            "bad_hours": round(bad_fraction * sums["seconds"] / 3600, 5),
+            "bad_hours": round(sums["wrong_seconds"] / 3600, 5),
             "style": {name: round(float(self._feature_fractions[name][index]), 4) for name in features},
             "stands_apart": [name for name in features if self._is_outlier[name][index]],
         }
@@ -111,8 +112,8 @@ class ChannelStats:
         return [self._report_row(index, sums) for index, sums in zip(indices.tolist(), rows, strict=True)]
 
     def worst(self, limit: int) -> list[dict[str, Any]]:
-        """Return the channels with the most bad hours: their fraction of bad lines times their duration."""
-        return self._top_rows(np.ones(self.size, bool), self._bad_fraction * self.seconds, limit)
+        """Return the channels with the most audio whose label is wrong."""
+        return self._top_rows(np.ones(self.size, bool), self["wrong_seconds"], limit)
 
     def largest(self, limit: int, finding: str | None = None) -> list[dict[str, Any]]:
         """Return the channels with the most audio, optionally only those that have a finding."""

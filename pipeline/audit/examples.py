@@ -12,13 +12,14 @@ import numpy as np
 from rapidfuzz.distance import Levenshtein
 
 from owsmith.language.words import fold_word, split_words
-from owsmith.pipeline.audit.ledger import LedgerFiles
 from owsmith.pipeline.audit.summary import NO_LINE, Example, Summary
+from owsmith.pipeline.corpus.ledger_files import LedgerFiles
 from owsmith.pipeline.export.accounting import paint
+from owsmith.pipeline.text.display_words import display_words
 from owsmith.pipeline.text.spoken_form import spoken_words
 from owsmith.schemas.corpus import Row
 from owsmith.schemas.evidence import MAX_HYPOTHESIS_SECONDS
-from owsmith.schemas.reasons import KEPT, Reason
+from owsmith.schemas.reasons import KEPT, MISLABELLED, Reason
 from owsmith.schemas.recording import Span
 from owsmith.schemas.spans import round_span
 from owsmith.schemas.units import Seconds
@@ -84,13 +85,25 @@ def word_diff(caption: str, hypothesis: str, language: str) -> tuple[Highlighted
     )
 
 
+def _differences(line: Row, caption: str, hypothesis: str) -> tuple[Highlighted, Highlighted] | None:
+    """Return a line's caption and hypothesis with the words to mark, or None if there are none.
+
+    Outside English the hypothesis is romanised and rough, so it differs from the caption in almost every word.
+    """
+    if line.get("disputed_words"):
+        words = display_words(line | {"text": caption})
+        return _merge_runs([word.text for word in words], [word.is_disputed for word in words]), [(hypothesis, False)]
+    is_comparable = caption and hypothesis and line["reason"] in MISLABELLED and line["language"] == "eng"
+    return word_diff(caption, hypothesis, "eng") if is_comparable else None
+
+
 def _transcribed_head(start: Seconds, end: Seconds) -> Span:
     """Cut a span to the length for which the ledger keeps a hypothesis of uncaptioned speech."""
     return Span(start, min(end, start + MAX_HYPOTHESIS_SECONDS))
 
 
 @dataclass(frozen=True)
-class _LedgerEntry:
+class LedgerEntry:
     """A recording's row in the ledger, with the rows of its lines. A line without an `end` was not aligned."""
 
     row: Row
@@ -161,7 +174,7 @@ class _LedgerEntry:
             **{name: line.get(name) for name in _CLIP_LINE_COLUMNS},
             "caption": caption,
             "heard": hypothesis,
-            "difference": word_diff(caption, hypothesis, line["language"]) if caption and hypothesis else None,
+            "difference": _differences(line, caption, hypothesis),
         }
 
     def timeline(self) -> Row:
@@ -187,7 +200,7 @@ def _choose_timelines(summary: Summary, finding_kinds: list[str]) -> list[tuple[
     return list(chosen.values())[:_MAX_TIMELINES]
 
 
-def _read_entries(examples: Iterable[Example]) -> dict[str, _LedgerEntry]:
+def _read_entries(examples: Iterable[Example]) -> dict[str, LedgerEntry]:
     """Read the examples' recordings from the ledger, and return them by id."""
     ids_by_part: dict[LedgerFiles, set[str]] = defaultdict(set)
     for example in examples:
@@ -195,7 +208,7 @@ def _read_entries(examples: Iterable[Example]) -> dict[str, _LedgerEntry]:
     entries = {}
     for part, recording_ids in ids_by_part.items():
         for row in part.rows("recordings", sorted(recording_ids)):
-            entries[row["recording_id"]] = _LedgerEntry(row, [])
+            entries[row["recording_id"]] = LedgerEntry(row, [])
         for line in part.rows("lines", sorted(recording_ids)):
             entries[line["recording_id"]].lines.append(line)
     return entries

@@ -17,10 +17,9 @@ from owsmith.schemas.corpus import Row
 from owsmith.schemas.errors import BadRecording
 from owsmith.schemas.reasons import UNUSABLE_CAPTIONS
 from owsmith.schemas.recording import AudioSource, Recording, without_id_suffix
-from owsmith.schemas.units import SAMPLE_RATE, Seconds
+from owsmith.schemas.units import SAMPLE_RATE
 
 _CODEC = "mp3"  # every browser plays it
-_DURATION_TOLERANCE_SECONDS: Seconds = 0.1
 
 IndexedClip = tuple[int, Row]  # an entry of the report's `clips`, with its index there
 
@@ -60,12 +59,8 @@ def cut_from_input(job: tuple[Recording, list[IndexedClip]], folder: str, files:
     source = AudioSource(clips[0][1]["audio_stream"], clips[0][1]["audio_channel"])
     try:
         with decode_recording(replace(recording, source=source), files) as decoded:
-            missing_seconds = sum(gap.span.end - gap.span.start for gap in decoded.gaps)
             for index, clip in clips:
-                # A file of another duration is not the audio that was measured.
-                excess = decoded.audio.duration - clip["duration"]
-                is_same_audio = -_DURATION_TOLERANCE_SECONDS < excess < missing_seconds + _DURATION_TOLERANCE_SECONDS
-                if is_same_audio or clip["group"] in UNUSABLE_CAPTIONS:
+                if decoded.has_duration(clip["duration"]) or clip["group"] in UNUSABLE_CAPTIONS:
                     first, last = round(clip["start"] * SAMPLE_RATE), round(clip["end"] * SAMPLE_RATE)
                     _save_clip(folder, index, decoded.audio.pcm(first, last))
     except BadRecording, FileNotFoundError, PermissionError:

@@ -44,7 +44,7 @@ def _format_timestamp(time: Seconds) -> str:
     return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}" if minutes >= 60 else f"{minutes}:{seconds:02}"
 
 
-def _colour_class(outcome: str) -> str:
+def colour_class(outcome: str) -> str:
     """Return the CSS class that colours an outcome."""
     if outcome in MISLABELLED:
         return "wrong"
@@ -110,7 +110,7 @@ def render_page(report: Report, clip_audio: Mapping[int, bytes]) -> str:
         "percent": format_percent,
         "label_error": format_label_error,
         "clock": _format_timestamp,
-        "colour": _colour_class,
+        "colour": colour_class,
         "count": "{:,}".format,
         "words": lambda name: name.replace("_", " "),
         "name": lambda text: (text or "unknown")[:_MAX_NAME_CHARACTERS],

@@ -1,5 +1,6 @@
 """Turn a merged summary into the contents of report.json."""
 
+import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 import tomli_w
 
 from owsmith.pipeline.audit.channels import ChannelStats
-from owsmith.pipeline.audit.findings import FINDING_KINDS, FindingKind
+from owsmith.pipeline.audit.finding_kinds import FINDING_KINDS
 from owsmith.pipeline.audit.sampling import Moments, Sample, confidence_interval
 from owsmith.pipeline.audit.summary import HISTOGRAM_BINS, HISTOGRAM_RANGES, Summary
 from owsmith.schemas.corpus import THRESHOLD_SWEEP
@@ -20,6 +21,7 @@ Report = dict[str, Any]
 REPORT_VERSION = 1
 _MAX_TABLE_ROWS = 500
 _MAX_CHANNELS_IN_RECIPE = 20
+_SECONDS_PER_EXTRA_LINE = 3  # such a line has no audio, and is ranked as if it had this much
 _BREAKDOWNS = ("language", "script", "license", "captions", "split")
 
 
@@ -27,13 +29,14 @@ def _hours(seconds: float) -> float:
     return round(float(seconds) / 3600, 5)
 
 
-def _suggested_recipe(kind: FindingKind, channel_ids: list[str]) -> str | None:
-    """Return the TOML of the setting that fixes a finding, or None if there is no value to suggest."""
-    value = channel_ids[:_MAX_CHANNELS_IN_RECIPE] if kind.setting == "sources.drop" else kind.value
-    if kind.setting is None or value is None:
-        return None
-    table, _, name = kind.setting.rpartition(".")
-    return tomli_w.dumps({table: {name: value}} if table else {name: value}).strip()
+def _toml(tables: dict[str, Any]) -> str:
+    return tomli_w.dumps(tables).strip()
+
+
+def _rank(finding: Report) -> tuple[float, str]:
+    """Return the key by which findings are sorted: their hours times their kind's weight, the largest first."""
+    hours = finding["hours"] + finding.get("line_count", 0) * _hours(_SECONDS_PER_EXTRA_LINE)
+    return -finding["weight"] * hours, finding["kind"]
 
 
 class _ReportBuilder:
@@ -90,6 +93,8 @@ class _ReportBuilder:
         for (name,) in self._summary.section("finding"):
             fields = self._affected_audio("finding", name)
             fields["recording_count"] = self._affected_recordings("finding", name)
+            if name == "unspoken_lines":
+                fields["line_count"] = round(self.total("extra_lines"))
             # The rank of such an example is its affected seconds, negated.
             fields["recordings"] = [
                 {"recording_id": example.recording_id, "channel_id": example.details, "hours": _hours(-example.rank)}
@@ -97,21 +102,23 @@ class _ReportBuilder:
             ]
             yield name, fields
 
-    def findings(self) -> list[Report]:
-        """Return all findings, in descending order of their hours times their kind's weight."""
+    def findings(self, recipe: Recipe) -> list[Report]:
+        """Return all findings, the most important first."""
         findings = []
         for name, fields in (*self._recording_findings(), *self._channel_findings()):
             kind = FINDING_KINDS[name]
+            change = kind.change(recipe, fields.get("sources", [])[:_MAX_CHANNELS_IN_RECIPE])
             description: Report = {
                 "kind": name,
                 "title": kind.title,
                 "meaning": kind.meaning,
                 "mend": kind.fix,
-                "setting": kind.setting,
-                "recipe": _suggested_recipe(kind, fields.get("sources", [])),
+                "weight": kind.weight,
+                "setting": change and kind.setting,
+                "recipe": change and _toml(change),
             }
             findings.append(description | fields)
-        return sorted(findings, key=lambda row: (-FINDING_KINDS[row["kind"]].weight * row["hours"], row["kind"]))
+        return sorted(findings, key=_rank)
 
     def breakdown(self, section: str, *key_columns: str) -> list[Report]:
         """Return a table of hours by group, largest first. `key_columns` name the parts of each group's key."""
@@ -161,15 +168,21 @@ class _ReportBuilder:
         return histograms
 
     def threshold_curves(self, recipe: Recipe) -> Report:
-        """Return, for each filter threshold, its value in the recipe and the hours that pass at other values."""
-        return {
-            f"filter.{name}": {
-                "now": getattr(recipe.filter, name),
-                "values": THRESHOLD_SWEEP[name],
-                "hours": list(map(_hours, seconds)),
-            }
-            for (name,), seconds in self._summary.section("threshold").items()
+        """Return the hours that a build would keep at the recipe's minimum score and above, and their label error."""
+        if self.total("without_curve"):
+            return {}
+        now, sums = recipe.filter.min_score, self._summary.sums
+        curve = zip(*(sums["curve", name].tolist() for name in ("min_score", "wrong", "estimated")), strict=True)
+        # No line scores less than `now`, so a lower value keeps what that does.
+        points = {max(value, now): kept for value, kept in zip(THRESHOLD_SWEEP["min_score"], curve, strict=True)}
+        figures = {
+            "now": now,
+            "values": list(points),
+            "hours": [_hours(seconds) for seconds, _, _ in points.values()],
+            "label_error": [round(wrong / total, 6) if total else None for _, wrong, total in points.values()],
+            "recipes": [_toml({"filter": {"min_score": value}}) for value in points],
         }
+        return {"filter.min_score": figures}
 
     def mislabelled_lines(self) -> list[Report]:
         """Return the sampled bad lines in order. A translation that was kept has no reason, so it is given one."""
@@ -184,6 +197,17 @@ def _describe_sample(sample: Sample) -> Report:
     return {"seed": sample.seed, "of_hours": _hours(sample.total_seconds), "of_recordings": sample.total_recordings}
 
 
+def differing_settings(first: Recipe, second: Recipe) -> dict[str, list[str]]:
+    """Return the two values of each setting in which two recipes differ, as JSON."""
+    ours, theirs = first.model_dump(mode="json"), second.model_dump(mode="json")
+    return {
+        f"{table}.{name}": [json.dumps(each, ensure_ascii=False) for each in (value, theirs[table][name])]
+        for table, settings in ours.items()
+        for name, value in settings.items()
+        if value != theirs[table][name]
+    }
+
+
 def make_report(summary: Summary, sample: Sample | None, recipe: Recipe) -> Report:
     """Return the statistics of report.json, which is all of it but the clips, the timelines and the input's names."""
     builder = _ReportBuilder(summary, sample)
@@ -191,7 +215,7 @@ def make_report(summary: Summary, sample: Sample | None, recipe: Recipe) -> Repo
     kept = builder.moments("outcome", KEPT)
     hours_by = {name: builder.breakdown(name, "name") for name in _BREAKDOWNS}
     return {
-        "findings": builder.findings(),
+        "findings": builder.findings(recipe),
         "hours": _hours(builder.seconds),
         "kept_hours": _hours(kept.x),
         **builder.ratio("kept_share", kept),

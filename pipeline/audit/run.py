@@ -13,21 +13,23 @@ import apache_beam as beam
 
 from owsmith.io import storage
 from owsmith.io.config import load_recipe
-from owsmith.io.corpus import is_corpus_folder, ledger_part_names, read_manifest
+from owsmith.io.corpus import AUDIT_HIDDEN_FOLDER, is_corpus_folder, ledger_part_names, read_manifest
 from owsmith.io.folders import claim_folder
 from owsmith.io.progress import Progress
+from owsmith.pipeline.annotate.run import COPY_FOLDERS, write_back
 from owsmith.pipeline.audit import playback, transforms
-from owsmith.pipeline.audit.ledger import LedgerFiles
 from owsmith.pipeline.audit.render import render_page
-from owsmith.pipeline.audit.report import Report
+from owsmith.pipeline.audit.report import Report, differing_settings
 from owsmith.pipeline.blocklist.erase import apply_takedowns
 from owsmith.pipeline.blocklist.store import find_takedowns_file, inherit_takedowns
 from owsmith.pipeline.build import Select, check_inputs, prepare_models
-from owsmith.pipeline.corpus.locations import INPUTS, read_locations
+from owsmith.pipeline.corpus.ledger_files import LedgerFiles
+from owsmith.pipeline.corpus.locations import INPUTS, read_locations, record_locations
 from owsmith.pipeline.decontaminate.transforms import ExcludeTestSets
 from owsmith.pipeline.export.transforms import WriteLedger
 from owsmith.pipeline.ingest.transforms import ListRecordings
 from owsmith.pipeline.measure.transforms import Measure
+from owsmith.pipeline.overrides.file import read_overrides
 from owsmith.pipeline.pack.transforms import PackWindows
 from owsmith.pipeline.runtime.clusters import is_dry_run
 from owsmith.pipeline.runtime.parallel_map import CHEAP_BATCH_SIZE, parallel_map
@@ -36,7 +38,6 @@ from owsmith.pipeline.runtime.runner import check_paths_reachable, check_runner_
 from owsmith.schemas.errors import UserError
 from owsmith.schemas.recipe import Recipe
 
-_HIDDEN_FOLDER = ".owsmith-audit"
 _REPORT_FILES = ("report.json", "report.html")
 
 RecipeLike = storage.StrPath | Recipe
@@ -56,6 +57,9 @@ class _Dataset:
     def resolve(cls, inputs: storage.Paths, recipe: RecipeLike | None, exclude: storage.Paths, out: str) -> _Dataset:
         """Check the inputs, and load the recipe: the given one, else the corpus's, else the default."""
         paths = storage.absolute_paths(inputs)
+        copies = tuple(f"{storage.real_path(storage.join(out, name))}/" for name in COPY_FOLDERS)
+        if any(f"{storage.real_path(path)}/".startswith(copies) for path in paths):
+            raise UserError(f"An audit into {out} would replace its own input: give --out another folder.")
         corpus = None
         if len(paths) == 1 and recipe is None and is_corpus_folder(paths[0]):
             corpus = paths[0]
@@ -86,15 +90,16 @@ class _AuditJob:
 
     @property
     def work(self) -> str:
-        return storage.join(self.out, _HIDDEN_FOLDER, "work")
+        return storage.join(self.out, AUDIT_HIDDEN_FOLDER, "work")
 
     def claim(self) -> None:
         """Claim the output folder and remove old results, so that a failed audit leaves no stale report behind."""
-        claim_folder(self.out, f"{_HIDDEN_FOLDER}/mark")
+        claim_folder(self.out, f"{AUDIT_HIDDEN_FOLDER}/mark")
         for name in _REPORT_FILES:
             storage.remove_file(storage.join(self.out, name))
-        for folder in (self.work, storage.join(self.out, "ledger"), storage.join(self.out, "against", "ledger")):
-            storage.remove_tree(folder)
+        for name in ("ledger", "against/ledger", *COPY_FOLDERS):
+            storage.remove_tree(storage.join(self.out, name))
+        storage.remove_tree(self.work)
 
     def _measure(self, pipeline: beam.Pipeline, dataset: _Dataset, ledger_folder: str, report_path: str) -> None:
         """Add the steps that measure and select the input as a build does, write its ledger and summarise that."""
@@ -104,7 +109,9 @@ class _AuditJob:
             recordings, sample = transforms.sample_recordings(recordings, self.sample_hours, self.seed)
         takedowns = find_takedowns_file(self.out)
         measured = recordings | Measure(dataset.recipe, self.evidence, takedowns)
-        selections = measured | Select(dataset.recipe, self.evidence, dataset.exclusion)
+        selections = measured | Select(
+            dataset.recipe, self.evidence, dataset.exclusion, overrides=read_overrides(self.out)
+        )
         if takedowns:
             selections |= "Takedowns" >> parallel_map(
                 partial(apply_takedowns, takedowns=takedowns), batch_size=CHEAP_BATCH_SIZE
@@ -175,6 +182,8 @@ def audit(
 ) -> Report:
     """Audit a dataset, and write `report.html` and `report.json`.
 
+    A dataset of manifests or tables is also written again in its own format, into `annotated` and `cleaned`.
+
     Args:
         inputs: An owsmith corpus, which is read from its ledger unless `recipe` is given, or any input of `build`,
             which is measured and selected as `build` does.
@@ -231,12 +240,19 @@ def audit(
     )
     if not is_dry_run(beam_options):
         job.claim()
+        record_locations(folder, INPUTS, dataset.inputs, AUDIT_HIDDEN_FOLDER)
+        storage.write_bytes(storage.join(folder, AUDIT_HIDDEN_FOLDER, "recipe.toml"), dataset.recipe.to_toml().encode())
         inherit_takedowns(folder, [path for side in to_measure for path in side.inputs])
         for side in to_measure:
             prepare_models(side.recipe, job.evidence, runner, Progress(progress))
 
     report = job.compute_report(dataset, folder)
     report["against"] = job.compute_report(comparison, storage.join(folder, "against")) if comparison else None
+    report["differing_settings"] = differing_settings(dataset.recipe, comparison.recipe) if comparison else {}
+    is_judged_whole = not (dataset.corpus or sample)
+    report["written_back"] = (
+        write_back(dataset.inputs, dataset.recipe, folder, allow_pipes) if is_judged_whole else None
+    )
     page = render_page(report, job.cut_clips(dataset, report, media_paths))
     storage.write_bytes(storage.join(folder, "report.html"), page.encode())
     storage.write_bytes(storage.join(folder, "report.json"), json.dumps(report, indent=1).encode())

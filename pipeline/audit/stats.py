@@ -8,14 +8,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from owsmith.language.codes import UNDETERMINED, confusable_languages
-from owsmith.pipeline.audit.ledger import Categorical, to_floats, to_mask
+from owsmith.pipeline.audit.columns import Categorical, to_floats, to_mask
 from owsmith.pipeline.audit.style import script_votes, style_features
+from owsmith.pipeline.corpus.uncaptioned import is_speech
 from owsmith.schemas.reasons import KEPT, MISLABELLED, UNJUDGED, UNUSABLE_CAPTIONS, Reason
 
 RECORDING_COLUMNS = (
     "recording_id", "channel_id", "duration", "kept_seconds", "dropped", "reason", "license", "label_source", "split",
     "language", "language_tagged", "language_read", "language_heard", "machine_made", "source_split", "silences",
-    "passing",
+    "passing", "passing_error", "uncaptioned",
 )  # fmt: skip
 LINE_COLUMNS = (
     "recording_id", "line", "raw_text", "text", "caption_start", "caption_end", "start", "end", "char_error", "score",
@@ -28,6 +29,7 @@ _REWORDED_MIN_GAIN = 0.5
 _REWORDED_MAX_CHAR_ERROR = 0.5
 _MIN_LINES_FOR_OFFSET = 3
 _MIN_LINES_FOR_DRIFT = 5
+_DROPPED_BY_SETTING = (Reason.LOW_SCORE, Reason.PROXY_ERROR, Reason.CUSTOM_FILTER)  # before duplicates are sought
 _MARKUP = r"<[a-z/]|\[|&\w+;|^[A-Z ]+:"
 
 
@@ -130,7 +132,7 @@ class RecordingStats:
             doubtful=lines.doubtful,
             doubtful_seconds=lines.doubtful * duration,
             unspoken=unspoken,
-            unspoken_seconds=unspoken * (lines["caption_end"] - lines["caption_start"]),
+            dropped_by_setting=lines.doubtful | lines.reason.is_in(*_DROPPED_BY_SETTING),
             translated=lines.translated & lines.judged,
             wrong_language=lines.reason.is_in(Reason.WRONG_LANGUAGE) & lines.bad,
             duplicate=duplicate,
@@ -171,6 +173,18 @@ class RecordingStats:
         offset = mean_lag * (self["timed"] >= _MIN_LINES_FOR_OFFSET)
         drift = slope * time_range * (self["timed"] >= _MIN_LINES_FOR_DRIFT)
         return offset, drift
+
+    @property
+    def music_seconds(self) -> np.ndarray:
+        """The seconds of each recording's `uncaptioned_speech` in which the aligner heard no speech."""
+        regions = self.table["uncaptioned"].combine_chunks()
+        seconds = [
+            region["end"] - region["start"]
+            if region["reason"] == Reason.UNCAPTIONED_SPEECH and not is_speech(region)
+            else 0
+            for region in pc.list_flatten(regions).to_pylist()
+        ]
+        return np.bincount(pc.list_parent_indices(regions).to_numpy(), seconds, self.size)
 
     @cached_property
     def mistagged(self) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from owsmith.pipeline.audit.ledger import Categorical, to_mask
+from owsmith.pipeline.audit.columns import Categorical, to_mask
 from owsmith.pipeline.text.machine_captions import PUNCTUATION, UNPUNCTUATED_SCRIPTS
 
 # A punctuation name that is also a common word, such as "period", counts only at the end of a line.

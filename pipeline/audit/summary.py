@@ -15,12 +15,13 @@ import pyarrow.compute as pc
 import xxhash
 
 from owsmith.pipeline.audit.channels import channel_table, merge_channel_tables
-from owsmith.pipeline.audit.findings import detect_findings
-from owsmith.pipeline.audit.ledger import Categorical, LedgerFiles, to_floats, to_mask
+from owsmith.pipeline.audit.columns import Categorical, to_floats, to_mask
+from owsmith.pipeline.audit.findings import Affected, detect_findings, wrong_label_seconds
 from owsmith.pipeline.audit.sampling import Sample, moments
 from owsmith.pipeline.audit.stats import LINE_COLUMNS, RECORDING_COLUMNS, LineBatch, RecordingStats
+from owsmith.pipeline.corpus.ledger_files import LedgerFiles
 from owsmith.schemas.corpus import THRESHOLD_SWEEP
-from owsmith.schemas.reasons import KEPT, UNUSABLE_CAPTIONS, Reason
+from owsmith.schemas.reasons import KEPT, UNPLAYABLE, UNUSABLE_CAPTIONS, Reason
 
 Key = tuple[str, ...]  # a section of the summary, then the names of an entry in it
 TestSets = dict[int, np.ndarray]  # the hashes of the test sets' n-grams, by n
@@ -34,8 +35,6 @@ HISTOGRAM_RANGES = {
 HISTOGRAM_BINS = 20
 NO_LINE = -1
 _MAX_EXAMPLES = {"finding": 1000, "mislabelled": 2000, "dropped": 3, "kept": 6}  # for each key, by section
-# Such audio may not be redistributed, or is not there to play.
-_UNPLAYABLE_REASONS = (Reason.UNLICENSED, Reason.BAD_METADATA, Reason.TAKEN_DOWN)
 _REASONS_WITHOUT_LINES = (Reason.UNCAPTIONED_SPEECH, Reason.NO_SPEECH, *UNUSABLE_CAPTIONS)
 _MIN_EXAMPLE_SECONDS = 1
 _LINE_ID_COLUMNS = ["recording_id", "line"]
@@ -111,7 +110,7 @@ class _SummaryBuilder:
         self._stats = stats
         self._summary = Summary()
         self._rng = np.random.default_rng(xxhash.xxh3_64_intdigest(part.name.encode()))
-        self._playable = ~stats.reason.is_in(*_UNPLAYABLE_REASONS) & (stats.seconds(*_UNPLAYABLE_REASONS) == 0)
+        self._playable = ~stats.reason.is_in(*UNPLAYABLE) & (stats.seconds(*UNPLAYABLE) == 0)
 
     def add_lines(self, lines: LineBatch) -> None:
         self._stats.update(lines)
@@ -121,11 +120,12 @@ class _SummaryBuilder:
 
     def finish(self) -> Summary:
         self._add_totals()
-        self._add_findings()
+        findings = detect_findings(self._stats)
+        self._add_findings(findings)
         self._add_recording_examples()
         self._add_breakdowns()
         self._add_threshold_curves()
-        self._summary.channels = channel_table(self._stats)
+        self._summary.channels = channel_table(self._stats, wrong_label_seconds(findings))
         return self._summary
 
     def _add_histograms(self, lines: LineBatch) -> None:
@@ -193,8 +193,10 @@ class _SummaryBuilder:
             seconds = stats.seconds(outcome)
             self._add_affected("outcome", outcome, (seconds > 0) | stats.reason.is_in(outcome), seconds)
 
-    def _add_findings(self) -> None:
-        for kind, (mask, seconds) in detect_findings(self._stats).items():
+    def _add_findings(self, findings: dict[str, Affected]) -> None:
+        extra_lines = self._stats["unspoken"] * findings["unspoken_lines"].mask
+        self._summary.add(("total", "extra_lines"), extra_lines.sum())
+        for kind, (mask, seconds) in findings.items():
             if mask.any():
                 self._add_affected("finding", kind, mask, seconds * mask)
                 self._choose_recordings(("finding", kind), mask, -seconds)
@@ -234,11 +236,13 @@ class _SummaryBuilder:
             self._summary.add((section, *map(row.get, keys)), [row["all_sum"], row["kept_sum"], row["all_count"]])
 
     def _add_threshold_curves(self) -> None:
-        """Add the seconds that pass at each value of each threshold, if the ledger has them."""
-        for name, values in THRESHOLD_SWEEP.items():
-            seconds = to_floats(pc.list_flatten(pc.struct_field(self._stats.table["passing"], name)))
-            if len(seconds):
-                self._summary.add(("threshold", name), seconds.reshape(-1, len(values)).sum(0))
+        """Add what would be kept at each minimum score, and count the recordings for which the ledger cannot say."""
+        table = self._stats.table
+        is_known = to_mask(table["passing_error"].is_valid())
+        self._summary.add(("total", "without_curve"), (~is_known & (self._stats.seconds(KEPT) > 0)).sum())
+        for column, name in (("passing", "min_score"), ("passing_error", "wrong"), ("passing_error", "estimated")):
+            seconds = to_floats(pc.list_flatten(pc.struct_field(table[column].filter(is_known), name)))
+            self._summary.add(("curve", name), seconds.reshape(-1, len(THRESHOLD_SWEEP["min_score"])).sum(0))
 
 
 def _overlap_seconds(lines: LineBatch, test_sets: TestSets) -> np.ndarray:

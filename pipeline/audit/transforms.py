@@ -10,9 +10,9 @@ from apache_beam.pvalue import AsSingleton
 from owsmith.io import storage
 from owsmith.pipeline.audit import playback, sampling
 from owsmith.pipeline.audit.examples import make_examples
-from owsmith.pipeline.audit.ledger import LedgerFiles
 from owsmith.pipeline.audit.report import make_report
 from owsmith.pipeline.audit.summary import Summary, TestSets, merge_summaries, summarise_part
+from owsmith.pipeline.corpus.ledger_files import LedgerFiles
 from owsmith.pipeline.ingest.manifest_recording import estimate_duration
 from owsmith.pipeline.ingest.transforms import MapWithAudio
 from owsmith.pipeline.runtime.parallel_map import parallel_map

@@ -1,6 +1,7 @@
 """Erase taken-down speech from the evidence, during a build or a takedown."""
 
 import re
+from collections.abc import Set
 from dataclasses import replace
 
 from owsmith.io import storage
@@ -18,7 +19,7 @@ _EVIDENCE_FILE_NAME = re.compile(r"[0-9a-f]{32}\.json\.gz")
 def _without_text(line: Line) -> Line:
     """Return a line without its words. Its scores stay, since the other lines are judged against them."""
     alignment = line.alignment and replace(line.alignment, words=(), hypothesis="")
-    return replace(line, raw="", text="", speaker="", alignment=alignment, taken_down=True)
+    return replace(line, raw="", text="", speaker="", replaced_text="", alignment=alignment, taken_down=True)
 
 
 def _timed_text(line: Line) -> TimedLine:
@@ -45,12 +46,15 @@ def _without_lines(evidence: Evidence, indices: set[int]) -> Evidence:
     return replace(evidence.with_lines(lines), translations=translations, uncaptioned_hypotheses=(), silences=())
 
 
-def _erase_copies(path: str, evidence: Evidence, takedowns: Takedowns) -> set[int]:
-    """Erase the lines that hold taken-down speech from an evidence file, and return all its erased lines' indices."""
+def _erase_copies(path: str, evidence: Evidence, takedowns: Takedowns, known: Set[int] = frozenset()) -> set[int]:
+    """Erase the lines that hold taken-down speech from an evidence file, and return all its erased lines' indices.
+
+    `known` are lines that are copies whatever their text now says.
+    """
     texts = [_timed_text(line) for line in evidence.lines]
     spans = {index: line.alignment.span for index, line in enumerate(evidence.lines) if line.alignment}
     already_erased = {index for index, line in enumerate(evidence.lines) if line.taken_down}
-    copied = takedowns.copied_lines(texts, spans, evidence.audio_fingerprint) - already_erased
+    copied = (takedowns.copied_lines(texts, spans, evidence.audio_fingerprint) | known) - already_erased
     if copied:
         write_evidence(path, _without_lines(evidence, copied))
     return copied | already_erased
@@ -66,11 +70,12 @@ def apply_takedowns(selection: Selection, takedowns: TakedownsFile) -> Selection
         return Selection(Measured(recording, source_paths=stale_paths))
     if not path:
         return selection
+    erased: set[int] = set()
     for unrepaired_path in measured.source_paths:
         unrepaired = read_evidence(unrepaired_path)
         if isinstance(unrepaired, Evidence):
-            _erase_copies(unrepaired_path, unrepaired, takedowns.read())
-    erased = _erase_copies(path, load_evidence(measured), takedowns.read())
+            erased = _erase_copies(unrepaired_path, unrepaired, takedowns.read(), erased)
+    erased = _erase_copies(path, load_evidence(measured), takedowns.read(), erased)
     reasons = (Reason.TAKEN_DOWN if index in erased else reason for index, reason in enumerate(selection.reasons))
     return replace(selection, reasons=tuple(reasons))
 

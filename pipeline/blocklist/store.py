@@ -214,11 +214,11 @@ def add_takedowns(folder: str, additions: Takedowns) -> TakedownsFile:
 def mark_if_taken_down(recording: Recording, takedowns: TakedownsFile) -> Recording:
     """Give a listed recording the fault `TAKEN_DOWN`, and return any other as it is.
 
-    A listed one loses its parts, and its file's name too, since that is usually its title.
+    A listed one loses its parts, its title, and its file's name, which is usually its title too.
     """
     if not takedowns.read().covers_recording(recording):
         return recording
-    return replace(recording, name="", parts=(), fault=TAKEN_DOWN)
+    return replace(recording, name="", title=None, parts=(), fault=TAKEN_DOWN)
 
 
 def _folders_with_list_above(path: str) -> Iterator[str]:

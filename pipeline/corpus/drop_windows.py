@@ -12,7 +12,9 @@ from owsmith.schemas.reasons import KEPT, Reason
 from owsmith.schemas.recording import Fault, Span
 from owsmith.schemas.window_ids import window_span
 
-_ERASED_LINE = {"raw_text": "", "text": "", "words": None, "heard_text": None, "disputed_words": None, "speaker": None}
+_ERASED_LINE = {"raw_text": "", "text": ""} | dict.fromkeys(
+    ("words", "heard_text", "disputed_words", "speaker", "replaced_text")
+)
 _ROUNDING_SECONDS = 0.01
 
 
@@ -94,6 +96,8 @@ def drop_lines(
         dropped_spans |= {Span(**span): silences for span in row["silences"] or ()}
         row = row | {"silences": []}
 
+    if dropped_spans:
+        row = row | {"passing": None, "passing_error": None}
     outcome_ms = outcome_milliseconds(row)
     for span, reason in dropped_spans.items():
         milliseconds = round(1000 * (span.end - span.start))

@@ -22,8 +22,8 @@ _ADJACENT_PATH = re.compile(r"\.\.(/[^/]+)?")  # the corpus's parent folder, or 
 _MAX_LOCATIONS = 1000
 
 
-def _public_list_path(corpus: str, kind: str) -> str:
-    return storage.join(corpus, HIDDEN_FOLDER, f"{kind}.json")
+def _public_list_path(corpus: str, kind: str, hidden_folder: str) -> str:
+    return storage.join(corpus, hidden_folder, f"{kind}.json")
 
 
 def _private_list_path(corpus: str, kind: str) -> str:
@@ -40,12 +40,12 @@ def _read_list(list_path: str) -> list[str]:
         return []
 
 
-def read_locations(corpus: str, kind: str) -> list[str]:
+def read_locations(corpus: str, kind: str, hidden_folder: str = HIDDEN_FOLDER) -> list[str]:
     """Return the input or evidence folders (as `kind` says) that builds into a corpus have used, newest first."""
     locations = _read_list(_private_list_path(corpus, kind))
     # A corpus is untrusted, so its own list may not point to another file system. Nor may it name a distant evidence
     # folder, because a takedown erases files there.
-    for path in _read_list(_public_list_path(corpus, kind)):
+    for path in _read_list(_public_list_path(corpus, kind, hidden_folder)):
         if kind == EVIDENCE and not _ADJACENT_PATH.fullmatch(path):
             continue
         if "://" not in corpus + path:
@@ -55,12 +55,13 @@ def read_locations(corpus: str, kind: str) -> list[str]:
     return list(dict.fromkeys(locations))
 
 
-def record_locations(corpus: str, kind: str, paths: Iterable[str]) -> None:
+def record_locations(corpus: str, kind: str, paths: Iterable[str], hidden_folder: str = HIDDEN_FOLDER) -> None:
     """Add `paths` to the front of a corpus's remembered input or evidence folders."""
-    locations = list(dict.fromkeys([*paths, *read_locations(corpus, kind)]))[:_MAX_LOCATIONS]
+    locations = list(dict.fromkeys([*paths, *read_locations(corpus, kind, hidden_folder)]))[:_MAX_LOCATIONS]
     with suppress(OSError):  # a home folder that cannot be written loses only this list
         storage.write_bytes(_private_list_path(corpus, kind), json.dumps(locations).encode())
     relative = [posixpath.relpath(path, corpus) for path in locations if "://" not in corpus + path]
     storage.write_bytes(
-        _public_list_path(corpus, kind), json.dumps(list(filter(_ADJACENT_PATH.fullmatch, relative))).encode()
+        _public_list_path(corpus, kind, hidden_folder),
+        json.dumps(list(filter(_ADJACENT_PATH.fullmatch, relative))).encode(),
     )

@@ -1,6 +1,7 @@
 """Drop a recording's lines whose text or audio stands in a test set."""
 
 from collections.abc import Collection
+from dataclasses import replace
 
 import numpy as np
 
@@ -22,5 +23,8 @@ def drop_excluded(
     phrases, audio_index = excluded
     evidence = load_evidence(selection.measured, words=False)
     lines = lines_with_same_text(selection, phrases, evidence, kinds)
+    if any(line.replaced_text for line in evidence.lines):  # a correction must not hide the test set's words
+        uncorrected = [replace(line, text=line.replaced_text or line.text) for line in evidence.lines]
+        lines |= lines_with_same_text(selection, phrases, evidence.with_lines(uncorrected), kinds)
     lines |= lines_with_matching_audio(evidence.audio_fingerprint, selection.kept_spans(evidence, kinds), audio_index)
     return selection.dropping(dict.fromkeys(lines, Reason.EXCLUDED))

@@ -3,8 +3,6 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
-from itertools import groupby
-from operator import itemgetter
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -21,7 +19,6 @@ from owsmith.pipeline.export.carried import carried_entry
 from owsmith.pipeline.export.checks import RecordingOutcome, failure_totals
 from owsmith.pipeline.export.rows import spoken_window_id
 from owsmith.pipeline.filter.features import disputed_words
-from owsmith.pipeline.filter.sweep import is_borderline, passing_seconds
 from owsmith.pipeline.fingerprints.audio_match import fingerprint_to_base64
 from owsmith.pipeline.pack.windows import labelled_windows
 from owsmith.schemas.corpus import LINE_SCHEMA, RECORDING_SCHEMA, CorpusFile, Row
@@ -73,6 +70,7 @@ def _recording_row(recording: Recording, fault: Fault | None, milliseconds: Coun
         "recording_id": recording.id,
         "channel_id": recording.channel_id,
         "file": recording.name,
+        "title": recording.title,
         "license": recording.license,
         "source_split": recording.split,
         "stated_id": recording.stated_id or None,
@@ -99,6 +97,7 @@ def _measurement_columns(line: Line, track: Track, score: float) -> Row:
         "witness_rival": line.whisper_scores and line.whisper_scores.competing_margin,
         "label_source": track.label_source,
         "corrected": line.corrected,
+        "replaced_text": line.replaced_text or None,
         "speaker": line.speaker or None,
         "sung": line.sung,
         "target_language": track.subtitle_language or None,
@@ -119,22 +118,23 @@ def _line_rows(packed: PackedRecording, evidence: Evidence) -> list[Row]:
     window_ids: dict[int, str] = {}
     for window in packed.windows:
         window_ids.update(dict.fromkeys(window.lines, spoken_window_id(selection.id, evidence, window)))
-    rows = []
+    rows, (low, high) = [], BORDERLINE_SCORES
     for index, (line, track) in enumerate(zip(evidence.lines, evidence.line_tracks, strict=True)):
         reason, original = selection.reasons[index], selection.duplicate_of.get(index)
+        score, error = selection.scores[index], selection.errors[index]
         decisions = {
             "recording_id": selection.id,
             "line": index,
             "reason": reason and str(reason),
             "rule": reason and str(selection.rules.get(index, reason)),
-            "label_error": selection.errors[index],
-            "disputed_words": disputed_words(line) if selection.scores[index] < BORDERLINE_SCORES[1] else None,
-            "borderline": is_borderline(selection, index),
+            "label_error": error,
+            "disputed_words": disputed_words(line) if score < high else None,
+            "borderline": error is not None and low < score < high,
             "window_id": window_ids.get(index),
             "duplicate_of": original,
             "duplicate_split": selection.duplicate_splits.get(original or ""),
         }
-        rows.append(_measurement_columns(line, track, selection.scores[index]) | decisions)
+        rows.append(_measurement_columns(line, track, score) | decisions)
     return rows
 
 
@@ -184,7 +184,11 @@ def _entry(packed: PackedRecording, recipe: Recipe) -> tuple[Row, list[Row]]:
         "machine_made": captions.machine_made,
         "uncaptioned": _uncaptioned_column(selection, evidence),
         "silences": [span._asdict() for span in silences],
-        "passing": passing_seconds(selection),
+        "passing": {"min_score": [kept.seconds for kept in packed.by_min_score]},
+        "passing_error": {
+            "wrong": [kept.wrong_seconds for kept in packed.by_min_score],
+            "estimated": [kept.estimated_seconds for kept in packed.by_min_score],
+        },
         "not_pseudo_labelled": selection.not_pseudo_labelled or None,
         "translations": _translations_column(evidence, recipe.translations),
         "score_histograms": selection.histograms.to_base64(),
@@ -194,18 +198,6 @@ def _entry(packed: PackedRecording, recipe: Recipe) -> tuple[Row, list[Row]]:
         "priority": selection.priority if labelled_windows(evidence, packed.windows) else None,
     }
     return row, _line_rows(packed, evidence)
-
-
-def pair_with_lines(recordings: Iterable[Row], lines: Iterable[Row]) -> Iterator[tuple[Row, list[Row]]]:
-    """Yield each recording of a part of the ledger with its lines. The two files are in the same order."""
-    groups = groupby(lines, itemgetter("recording_id"))
-    recording_id, group = next(groups, (None, iter(())))
-    for row in recordings:
-        if recording_id == row["recording_id"]:
-            yield row, list(group)
-            recording_id, group = next(groups, (None, iter(())))
-        else:
-            yield row, []
 
 
 def ledger_part(recording_id: str, total_rows: int) -> int:

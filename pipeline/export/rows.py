@@ -51,6 +51,8 @@ def _repairs(track: Track, lines: list[Line], is_matched_track: bool) -> list[st
         repairs.append(Repair.RELABELLED)
     if any(line.corrected for line in lines):
         repairs.append(Repair.WORDS_CORRECTED)
+    if any(line.replaced_text for line in lines):
+        repairs.append(Repair.CORRECTED_IN_REVIEW)
     if line.restored:
         repairs.append(Repair.RESTORED)
     return [str(repair) for repair in repairs]

@@ -39,16 +39,11 @@ def _dropping(selection: Selection, indices: list[int], rule: Rule) -> Selection
     return selection.dropping(reasons, rule)
 
 
-def drop_low_scores(selection: Selection, settings: FilterSettings) -> Selection:
-    """Drop the lines that score under `filter.min_score` and, by default, those that are likely to be wrong."""
-    if settings.max_label_error == "auto":
-        lines = _estimated_lines(selection)
-        likely_wrong = [
-            index for index, group, _ in lines if selection.scores[index] < AUTO_TARGETS[group.kind].min_score
-        ]
-        selection = _dropping(selection, likely_wrong, Rule.LIKELY_WRONG)
-    low = [index for index in selection.kept if selection.scores[index] < settings.min_score]
-    return selection.dropping(dict.fromkeys(low, Reason.LOW_SCORE), Rule.MIN_SCORE)
+def drop_likely_wrong(selection: Selection, settings: FilterSettings) -> Selection:
+    """Drop the lines that are likely to be wrong, unless the user has chosen a target."""
+    lines = _estimated_lines(selection) if settings.max_label_error == "auto" else ()
+    likely_wrong = [index for index, group, _ in lines if selection.scores[index] < AUTO_TARGETS[group.kind].min_score]
+    return _dropping(selection, likely_wrong, Rule.LIKELY_WRONG)
 
 
 def with_histograms(selection: Selection) -> Selection:
@@ -76,7 +71,14 @@ def highest_bin(group: LabelGroup, histogram: ErrorHistogram, settings: FilterSe
     return group, highest
 
 
-def drop_over_target(selection: Selection, highest_bins: Mapping[LabelGroup, int]) -> Selection:
-    """Drop the lines whose expected error is above their group's highest bin."""
+def drop_over_target(
+    selection: Selection, highest_bins: Mapping[LabelGroup, int], settings: FilterSettings
+) -> Selection:
+    """Drop the lines whose expected error is above their group's highest bin, and those under `filter.min_score`.
+
+    That minimum comes last, so that raising it brings back no line.
+    """
     over = [index for index, group, error in _estimated_lines(selection) if error_bin(error) > highest_bins[group]]
-    return _dropping(selection, over, Rule.MAX_LABEL_ERROR)
+    selection = _dropping(selection, over, Rule.MAX_LABEL_ERROR)
+    low = [index for index in selection.kept if selection.scores[index] < settings.min_score]
+    return selection.dropping(dict.fromkeys(low, Reason.LOW_SCORE), Rule.MIN_SCORE)

@@ -27,7 +27,7 @@ def _filter_channel(keyed: tuple[str, dict[str, Iterable[Any]]], settings: Sourc
 
 
 def _calibrated(selection: Selection, calibrations: dict[Any, Any], settings: FilterSettings) -> Selection:
-    return target.with_histograms(target.drop_low_scores(calibration.with_scores(selection, calibrations), settings))
+    return target.with_histograms(target.drop_likely_wrong(calibration.with_scores(selection, calibrations), settings))
 
 
 class ScoreLines(beam.PTransform):
@@ -45,7 +45,7 @@ class ScoreLines(beam.PTransform):
         meet_target = DecideByKey(
             lambda selection: selection.histograms.errors.items(),
             partial(target.highest_bin, settings=self._settings),
-            target.drop_over_target,
+            partial(target.drop_over_target, settings=self._settings),
         )
         counted = selections | "Count log ratios" >> beam.Map(calibration.with_histograms)
         return counted | "Calibrate" >> calibrate | "Meet the target" >> meet_target

@@ -17,6 +17,7 @@ from owsmith.schemas.units import Seconds
 
 _MAX_ROUNDING_SECONDS: Seconds = 0.02  # manifests round their times, so parts this close have no gap between them
 _MAX_PADDING_SECONDS: Seconds = 0.15  # by which a codec may lengthen a clip
+_DURATION_TOLERANCE_SECONDS: Seconds = 0.1
 _MAX_PAUSE_SECONDS: Seconds = 2.0  # a longer gap between consecutive parts may have held speech
 _PLACEHOLDER_SECONDS: Seconds = 1.0  # stands for audio of unknown length that is left out or cannot be decoded
 _MAX_TRANSCRIPT_OVERLAP_SECONDS: Seconds = 1.0
@@ -51,6 +52,11 @@ class ConcatenatedAudio:
     audio: Audio
     parts: list[tuple[AudioPart, Span]] = field(default_factory=list)
     gaps: list[Gap] = field(default_factory=list)  # filled with silence in `audio`
+
+    def has_duration(self, seconds: Seconds) -> bool:
+        """Return whether this may be the audio for which a ledger counts so many seconds. It may count the gaps."""
+        gap_seconds = sum(gap.span.end - gap.span.start for gap in self.gaps)
+        return -_DURATION_TOLERANCE_SECONDS < self.audio.duration - seconds < gap_seconds + _DURATION_TOLERANCE_SECONDS
 
     def translations(self) -> list[Translation]:
         """Return the translations of all parts, in the recording's time."""

@@ -42,7 +42,7 @@ _TRANSCRIPT_TABLES: list[tuple[str, re.Pattern[str], Reader]] = [
     (r"asr_.*\.tsv", transcript_tables.VOXPOPULI_START, transcript_tables.read_voxpopuli),
 ]
 # gzip and Arrow report a damaged file as an OSError too. A failure of the storage is told by its type, `StorageError`.
-_READ_ERRORS = (
+READ_ERRORS = (
     *(BadRecording, ValueError, LookupError, TypeError, EOFError, OSError),
     *(zlib.error, csv.Error, tarfile.TarError),
 )
@@ -77,7 +77,7 @@ def _tar_reader(manifest: ManifestFile) -> Reader | None:
             return webdataset.read_webdataset
     except StorageError:
         raise
-    except _READ_ERRORS:  # it may hold the audio of another manifest, which will report the damage
+    except READ_ERRORS:  # it may hold the audio of another manifest, which will report the damage
         pass
     return yodas.read_yodas if is_named_as_yodas else None  # reading it says what is missing
 
@@ -106,7 +106,7 @@ def with_detected_reader(manifest: ManifestFile) -> ManifestFile | None:
         reader = _detect_reader(manifest)
     except StorageError:
         raise
-    except _READ_ERRORS:
+    except READ_ERRORS:
         reader = read_parquet if manifest.path.endswith(".parquet") else tables.read_nemo  # it will fail again
     return reader and replace(manifest, reader=reader)
 
@@ -129,5 +129,5 @@ def read_utterances(manifest: ManifestFile) -> Iterator[Utterance]:
         yield from manifest.reader(manifest)
     except StorageError:
         raise
-    except _READ_ERRORS as error:
+    except READ_ERRORS as error:
         yield manifest.faulty_utterance(manifest.name, error)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from owsmith.io import storage
-from owsmith.io.corpus import is_corpus, read_manifest, shard_files
+from owsmith.io.corpus import AUDIT_HIDDEN_FOLDER, is_corpus, read_manifest, shard_files
 from owsmith.pipeline.ingest.dataset_cards import CARD_NAME, DatasetCards
 from owsmith.pipeline.ingest.detect import Reader, with_detected_reader
 from owsmith.pipeline.ingest.formats.lhotse import read_cuts
@@ -145,6 +145,8 @@ def list_task(task: ListingTask, columns: Mapping[str, str]) -> Iterator[Found]:
             if folder == root:  # a corpus that merely lies within the input was most likely built from it
                 yield from _corpus_shards(root, cards)
             folders.clear()
+        elif AUDIT_HIDDEN_FOLDER in folders and folder != root:  # it holds copies of the input's manifests
+            folders.clear()
         else:
             yield from _find_in_folder(root, folder, folders, names, cards, columns)
             folders[:] = [] if sub_folder == "" else _folders_to_search(folders, names)
@@ -155,3 +157,10 @@ def find_inputs(path: str, columns: Mapping[Any, str] | None = None) -> Iterator
     """Yield the media files, grouped with their captions, and the manifests of a file or of a folder at any depth."""
     for task in listing_tasks([path]):
         yield from (found for found in list_task(task, columns or {}) if not isinstance(found, OtherFile))
+
+
+def find_manifests(paths: Iterable[str], columns: Mapping[Any, str]) -> list[ManifestFile]:
+    """Return the manifests of some inputs, each once. Where inputs overlap, it is as the outermost has it."""
+    tasks = sorted(listing_tasks(paths), key=lambda task: task.root, reverse=True)
+    found = (each for task in tasks for each in list_task(task, columns) if isinstance(each, ManifestFile))
+    return sorted({manifest.path: manifest for manifest in found}.values(), key=lambda manifest: manifest.path)

@@ -40,6 +40,7 @@ class Utterance(NamedTuple):
     recording: Recording  # has one part, or else a fault and no parts
     parent: ParentRecording | None = None
     root: str = ""  # the input that it came from; utterances of different inputs are never joined
+    entry: int | str | None = None  # the number or the key of its entry in the manifest
 
 
 def _is_accessible_file(path: str) -> bool:
@@ -240,9 +241,10 @@ class ManifestFile:
         """
         for key, entry in entries:
             try:
-                yield from list(parse(entry))
+                utterances = list(parse(entry))
             except _BAD_ENTRY_ERRORS as error:
                 if isinstance(key, int):
-                    yield self.faulty_utterance(f"{self.name}:{key}", error, f"{self.name}, line {key}")
+                    utterances = [self.faulty_utterance(f"{self.name}:{key}", error, f"{self.name}, line {key}")]
                 else:
-                    yield self.faulty_utterance(key, error, f"{key} in {self.name}")
+                    utterances = [self.faulty_utterance(key, error, f"{key} in {self.name}")]
+            yield from (utterance._replace(entry=key) for utterance in utterances)

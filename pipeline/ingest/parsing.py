@@ -80,12 +80,17 @@ def read_json(path: str) -> Any:
         return json.load(text)
 
 
+def is_json_array(path: str) -> bool:
+    """Return whether a JSON file holds one array, and not a value on each line."""
+    return read_head(path).lstrip("\ufeff \t\r\n").startswith("[")
+
+
 def read_json_entries(path: str) -> Iterator[tuple[int, str | Row]]:
     """Yield the numbered lines of a JSONL file, or the items of a JSON array.
 
     Lines are left to `parse_row`, so that one invalid line does not end the file.
     """
-    if read_head(path).lstrip("\ufeff \t\r\n").startswith("["):
+    if is_json_array(path):
         yield from enumerate(read_json(path), start=1)
     else:
         yield from read_text_lines(path)

@@ -1,6 +1,7 @@
 """Pack one recording: its own lines, its silences and its translations."""
 
 from owsmith.pipeline.evidence import load_evidence
+from owsmith.pipeline.pack.sweep import sweep_min_score
 from owsmith.pipeline.pack.translations import translated_track
 from owsmith.pipeline.pack.windows import pack, pack_track, sample_silences
 from owsmith.schemas.recipe import Recipe
@@ -13,6 +14,7 @@ def pack_recording(selection: Selection, recipe: Recipe) -> PackedRecording:
     if measured.recording.fault or measured.carried_path:
         return PackedRecording(selection)
     evidence = load_evidence(measured)
+    by_min_score = sweep_min_score(selection, evidence, recipe)
     windows, unpacked = pack(evidence, selection.reasons, recipe.pack)
     selection = selection.dropping(unpacked)
     translated = {}
@@ -20,4 +22,4 @@ def pack_recording(selection: Selection, recipe: Recipe) -> PackedRecording:
         passages = translated_track(selection, evidence, language)
         translated[language] = pack_track(evidence, passages.track, passages.reasons, recipe.pack).windows
     silences = sample_silences(evidence, windows, selection.id, recipe.nospeech.share)
-    return PackedRecording(selection, windows, silences, translated)
+    return PackedRecording(selection, windows, silences, translated, by_min_score)

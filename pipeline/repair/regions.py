@@ -9,19 +9,22 @@ from owsmith.pipeline.ingest.archives import UnpackedFiles
 from owsmith.pipeline.measure.cache import EvidenceCache
 from owsmith.pipeline.pack.windows import pack
 from owsmith.schemas.evidence import Evidence
-from owsmith.schemas.reasons import MISLABELLED, UNUSABLE_CAPTIONS, Reason
+from owsmith.schemas.reasons import OVERRULABLE, UNUSABLE_CAPTIONS, Reason
 from owsmith.schemas.recipe import Recipe
 from owsmith.schemas.recording import Fault, Span
 from owsmith.schemas.selection import Measured, Selection
 from owsmith.schemas.spans import complement, overlap_seconds
 from owsmith.schemas.units import Seconds
 
-_UNUSABLE = {
-    *MISLABELLED,
-    Reason.MASKED_WORD,
-    *(Reason.UNVERIFIABLE, Reason.LOW_SCORE, Reason.PROXY_ERROR, Reason.AUTOMATIC_CAPTIONS, Reason.MACHINE_CAPTIONS),
-}
+_UNUSABLE = {*OVERRULABLE, Reason.AUTOMATIC_CAPTIONS, Reason.MACHINE_CAPTIONS}
 _MIN_REGION_SECONDS: Seconds = 1.0
+
+
+def may_repair(selection: Selection) -> bool:
+    """Return whether a recording's audio is at hand, and may be used."""
+    return not (
+        selection.is_channel_dropped or selection.measured.carried_path or Reason.TAKEN_DOWN in selection.reasons
+    )
 
 
 def unlabelled_regions(selection: Selection, evidence: Evidence, recipe: Recipe) -> tuple[Span, ...]:
@@ -85,7 +88,7 @@ class TrackRepair(ABC):
     def _job_for(self, selection: Selection) -> RegionJob | None:
         measured = selection.measured
         recording = measured.recording
-        if selection.is_channel_dropped or measured.carried_path or Reason.TAKEN_DOWN in selection.reasons:
+        if not may_repair(selection):
             return None
         if measured.evidence_path:
             regions = unlabelled_regions(selection, load_evidence(measured), self.recipe)

@@ -30,7 +30,8 @@ def _recording_of(element: Selection | RegionJob) -> Recording:
     return selection.measured.recording
 
 
-def _add_tracks(selections: beam.PCollection, title: str, repair: TrackRepair) -> beam.PCollection:
+def run_repair(selections: beam.PCollection, title: str, repair: TrackRepair) -> beam.PCollection:
+    """Run a repair on each `Selection`, unless the cache has its result."""
     cache = CacheLookup(repair.look_up, lambda element: isinstance(element, Selection))
     with_audio = MapWithAudio(repair.run, _recording_of, title, lambda job: job.seconds, _killed, cache)
     # The reshuffle keeps a runner from running the models again when a later step is retried.
@@ -53,7 +54,7 @@ class Relabel(beam.PTransform):
     def expand(self, selections: beam.PCollection) -> beam.PCollection:
         if not self._repair:
             return selections
-        return _add_tracks(selections, "Relabelling", self._repair) | ScoreLines(self._settings)
+        return run_repair(selections, "Relabelling", self._repair) | ScoreLines(self._settings)
 
 
 class RestoreStyle(beam.PTransform):
@@ -95,7 +96,7 @@ class KeepUnlabelled(beam.PTransform):
     def expand(self, selections: beam.PCollection) -> beam.PCollection:
         if not self._repair:
             return selections
-        selections = _add_tracks(selections, "Gathering", self._repair)
+        selections = run_repair(selections, "Gathering", self._repair)
         if self._exclusion:
             selections = self._exclusion.drop_from_tracks(selections, UNLABELLED_KINDS)
         return selections | DeduplicateUnlabelled(self._recipe)

@@ -19,16 +19,18 @@ from owsmith.pipeline.corpus.drop_windows import TrimmedRecording, drop_lines, e
 from owsmith.pipeline.corpus.espnet_nemo import write_espnet_and_nemo
 from owsmith.pipeline.corpus.files import read_rows
 from owsmith.pipeline.corpus.folder import CorpusFolder
+from owsmith.pipeline.corpus.ledger_files import pair_with_lines
 from owsmith.pipeline.corpus.manifest import BuildSettings, Totals, make_manifest, manifest_totals
 from owsmith.pipeline.corpus.previous import PreviousBuild
 from owsmith.pipeline.corpus.shards import ShardKey, read_windows, recording_ids_in, shard_key, write_windows
 from owsmith.pipeline.corpus.totals import outcome_columns, outcome_milliseconds, recording_totals, window_totals
-from owsmith.pipeline.export.ledger import pair_with_lines, write_ledger_part
+from owsmith.pipeline.export.ledger import write_ledger_part
 from owsmith.pipeline.fingerprints.audio_match import (
     fingerprint_from_base64,
     fingerprint_to_base64,
     merge_audio_fingerprints,
 )
+from owsmith.pipeline.overrides.erase import erase_overrides
 from owsmith.schemas.corpus import LINE_SCHEMA, RECORDING_SCHEMA, WINDOW_SCHEMA, CorpusFile, Manifest, Row
 from owsmith.schemas.errors import UserError
 from owsmith.schemas.reasons import Reason
@@ -49,6 +51,7 @@ class _Rewrite(NamedTuple):
     totals: Totals  # to add to the manifest's
     removed_spans: dict[str, list[Span]]  # by recording id: the spans whose windows must go
     emptied_ids: list[str]  # the recordings that have no window left
+    erased_spans: dict[str, list[Span]]  # by recording id: the spans whose words must go
 
 
 def _recording_rows(corpus: str, part: str, columns: list[str] = RECORDING_SCHEMA.names) -> Iterator[Row]:
@@ -160,7 +163,7 @@ def _rewrite_ledger_part(
 ) -> _Rewrite:
     """Write one part of the ledger into the work folder, without the taken-down speech."""
     listed = takedowns.read()
-    rewrite = _Rewrite([], Totals(), {}, [])
+    rewrite = _Rewrite([], Totals(), {}, [], {})
 
     def entries() -> Iterator[tuple[Row, list[Row]]]:
         for row, lines in _ledger_entries(folder.path, part):
@@ -173,6 +176,8 @@ def _rewrite_ledger_part(
                 continue
             new_row, new_lines, removed_spans = trimmed
             rewrite.removed_spans[recording_id] = removed_spans
+            erased = [Span(line["start"], line["end"]) for line in new_lines if line["end"] and is_erased(line)]
+            rewrite.erased_spans[recording_id] = erased if new_lines else [_WHOLE_RECORDING]
             if not new_row["kept_seconds"]:
                 rewrite.emptied_ids.append(recording_id)
             rewrite.totals.update(recording_totals(new_row))
@@ -191,7 +196,7 @@ def _rewrite_shard(
     if not shard or recording_ids_in(folder.path, file).isdisjoint(removed_spans):
         return None
     split = shard[0]
-    rewrite = _Rewrite([], Totals(), {}, [])
+    rewrite = _Rewrite([], Totals(), {}, [], {})
     keeps_any_window = False
     for row in read_windows(folder.path, file):
         if is_removed(row, removed_spans.get(row["recording_id"], ())):
@@ -278,10 +283,13 @@ class CorpusEditor:
         )
         ledger_rewrites: list[_Rewrite] = self.map_tasks(rewrite_part, ledger_part_names(manifest))
         removed_spans: dict[str, list[Span]] = {}
+        erased_spans: dict[str, list[Span]] = {}
         emptied_ids: list[str] = []
         for rewrite in ledger_rewrites:
             removed_spans |= rewrite.removed_spans
             emptied_ids += rewrite.emptied_ids
+            erased_spans |= rewrite.erased_spans
+        erase_overrides(folder.path, erased_spans)
 
         formats = {file.kind for file in manifest.files}
         rewrite_shard = partial(_rewrite_shard, folder=folder, removed_spans=removed_spans, formats=formats)

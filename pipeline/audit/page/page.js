@@ -28,10 +28,21 @@ document.addEventListener(
   true,
 );
 
-// A phone has no hover, so a stretch of a timeline says what it is when touched.
+// A stretch of a timeline says what it is when it is touched, or reached by the arrow keys.
 for (const timeline of document.querySelectorAll(".timeline")) {
-  timeline.addEventListener("pointerover", (event) => {
-    const title = event.target.querySelector(":scope > title");
-    if (title) timeline.querySelector("output").textContent = title.textContent;
-  });
+  const titles = [...timeline.querySelectorAll("title")];
+  let position = -1;
+  const show = (index) => {
+    if (!titles[index]) return;
+    position = index;
+    timeline.querySelector("output").textContent = titles[index].textContent;
+  };
+  timeline.addEventListener("pointerover", (event) => show(titles.indexOf(event.target.firstElementChild)));
+  timeline.addEventListener("keydown", (event) => show(position + { ArrowLeft: -1, ArrowRight: 1 }[event.key]));
 }
+
+// A phone draws no scroll bar, so a table that is too wide says so.
+const widths = new ResizeObserver((entries) => {
+  for (const { target } of entries) target.classList.toggle("is-wide", target.scrollWidth > target.clientWidth + 1);
+});
+for (const box of document.querySelectorAll(".scroll")) widths.observe(box);

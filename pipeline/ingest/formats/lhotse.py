@@ -27,6 +27,13 @@ _MAX_MARGIN_SECONDS: Seconds = 0.02  # a supervision this close to both ends cov
 _HARMLESS_TRANSFORMS = ("Resample", "Volume")
 
 
+def shar_archive(manifest: ManifestFile) -> str:
+    """Return the path of the tar that holds the audio of a manifest of cuts, if it is in Lhotse Shar."""
+    return manifest.sibling(
+        JSON_MANIFEST_NAME.sub(".tar", posixpath.basename(manifest.path).replace("cuts", "recording", 1))
+    )
+
+
 def _locate_audio(manifest: ManifestFile, recording: Row, channels: int | list[int], cut_id: str) -> AudioLocation:
     """Return the location of some channels of a Lhotse recording, from the audio source that has the first of them."""
     wanted = [channels] if isinstance(channels, int) else channels
@@ -41,8 +48,7 @@ def _locate_audio(manifest: ManifestFile, recording: Row, channels: int | list[i
     if source["type"] == "command":
         return replace(command_location(manifest, str(source["source"])), channel=channel)
     if source["type"].startswith("shar"):
-        archive = JSON_MANIFEST_NAME.sub(".tar", posixpath.basename(manifest.path).replace("cuts", "recording", 1))
-        return AudioLocation(manifest.sibling(archive), "tar", str(cut_id), channel=channel)
+        return AudioLocation(shar_archive(manifest), "tar", str(cut_id), channel=channel)
     if source["type"] not in ("file", "url"):
         raise BadRecording(Reason.NO_AUDIO, f"audio of the type {source['type']!s:.20} is not read")
     return manifest.locate_audio(source["source"], channel=channel)

@@ -6,6 +6,7 @@ import posixpath
 import re
 from collections.abc import Iterator, Mapping
 from itertools import chain, islice
+from typing import NamedTuple, Self
 
 from owsmith.io.text_files import open_text
 from owsmith.pipeline.ingest.formats.columns import COLUMN_NAMES, column_name, field_text, row_span, with_named_columns
@@ -115,25 +116,39 @@ def _read_unquoted_rows(
         yield number, cells
 
 
-def _read_rows(path: str, separator: str, header_line: int, num_columns: int) -> Iterator[tuple[int, list[str]]]:
-    """Yield the line number and the cells of each row below the header."""
-    if separator in "\t|":
-        yield from _read_unquoted_rows(path, separator, header_line, num_columns)
-        return
-    with open_text(path) as file:
-        reader = csv.reader(islice(file, header_line, None), delimiter=separator, skipinitialspace=True)
-        for cells in reader:
-            yield header_line + reader.line_num, cells
+class TableLayout(NamedTuple):
+    """Where a table's header is, and how its cells are separated."""
+
+    header_line: int  # counted from 1
+    separator: str
+    headings: list[str]  # normalised
+
+    @classmethod
+    def of(cls, manifest: ManifestFile) -> Self:
+        """Return a table's layout. Raise `ValueError` if it has no header."""
+        first_lines = list(islice(read_text_lines(manifest.path), _MAX_HEADER_SEARCH_LINES))
+        header = find_header([line for _, line in first_lines], manifest.columns)
+        if not header:
+            raise ValueError("no row names an audio column and a text column")
+        return cls(first_lines[header[0]][0], *header[1:])
+
+    def rows(self, path: str) -> Iterator[tuple[int, list[str]]]:
+        """Yield the number of the first line, and the cells, of each row below the header."""
+        if self.separator in "\t|":
+            yield from _read_unquoted_rows(path, self.separator, self.header_line, len(self.headings))
+            return
+        with open_text(path) as file:
+            reader = csv.reader(islice(file, self.header_line, None), delimiter=self.separator, skipinitialspace=True)
+            lines_read = 0
+            for cells in reader:
+                yield self.header_line + lines_read + 1, cells
+                lines_read = reader.line_num
 
 
 def read_table(manifest: ManifestFile) -> Iterator[Utterance]:
     """Yield the utterances of a table with a header, separated by tabs, commas, semicolons or `|`."""
-    first_lines = list(islice(read_text_lines(manifest.path), _MAX_HEADER_SEARCH_LINES))
-    header = find_header([line for _, line in first_lines], manifest.columns)
-    if not header:
-        raise ValueError("no row names an audio column and a text column")
-    index, separator, headings = header
-    header_line = first_lines[index][0]
+    layout = TableLayout.of(manifest)
+    headings = layout.headings
     # `License` and `license` have become the same heading. Underscores keep them apart, so that neither value is lost.
     names = [name + "_" * headings[column + 1 :].count(name) for column, name in enumerate(headings)]
     pair = _LANGUAGE_PAIR.search(posixpath.basename(manifest.path))
@@ -150,4 +165,4 @@ def read_table(manifest: ManifestFile) -> Iterator[Utterance]:
         if any(cells) and not _is_header(list(map(column_name, cells)), manifest.columns):  # pasted tables repeat it
             yield _make_utterance(manifest, languages | row if row.get("translation") else row)
 
-    return manifest.parse_entries(_read_rows(manifest.path, separator, header_line, len(names)), parse)
+    return manifest.parse_entries(layout.rows(manifest.path), parse)

@@ -13,7 +13,6 @@ from support import audit_of, made_up_text, rows, selected, spoken
 import owsmith
 from owsmith.pipeline.audit import sampling
 from owsmith.pipeline.audit.examples import word_diff
-from owsmith.pipeline.audit.findings import FINDING_KINDS
 from owsmith.schemas import evidence as records
 from owsmith.schemas.recording import Span
 
@@ -77,15 +76,13 @@ def test_the_input_gives_the_same_report_beside_another_recipe_and_a_gate_fails(
     )
     assert (code, errors.splitlines()[-1]) == (3, "owsmith: 96.97% of the checked lines are right, under 99.00%.")
     report = json.loads((tmp_path / "audit/report.json").read_bytes())
-    assert report | {"input": ["corpus"], "recipe": "its own", "against": None} == corpus_audit[0]
+    assert (
+        report | {"input": ["corpus"], "recipe": "its own", "against": None, "differing_settings": {}}
+        == corpus_audit[0]
+    )
     assert report["against"]["kept_hours"] < report["kept_hours"] and "Against that" in output
     assert "Side by side" in (tmp_path / "audit/report.html").read_text()
-    # The curve for a threshold is what a build with that threshold keeps.
-    lines = [line for line in rows(tmp_path / "audit/ledger/lines") if not line["reason"] and line["score"] >= 0.99]
-    curve = report["thresholds"]["filter.min_score"]
-    assert 3600 * curve["hours"][curve["values"].index(0.99)] == pytest.approx(
-        sum(x["end"] - x["start"] for x in lines), abs=0.05
-    )
+    assert report["differing_settings"] == {"filter.min_score": ["0.0", "0.9999"]}
 
 
 def test_a_moved_corpus_of_an_earlier_release_is_sampled_and_checked_against_a_test_set(corpus, tmp_path):
@@ -104,6 +101,9 @@ def test_a_sample_measures_only_its_own_recordings(sample, corpus, tmp_path):
     report = owsmith.audit(sample, tmp_path, evidence=corpus / "evidence", sample=0.02, seed=1, workers=2)
     assert len(rows(tmp_path / "ledger/recordings")) == report["recordings"] < report["sample"]["of_recordings"] == 7
     assert 0.02 <= report["hours"] < 0.032
+    assert (
+        f"sample of {60 * report['hours']:.1f} min in {report['recordings']} " in (tmp_path / "report.html").read_text()
+    )
     assert report["kept_share_interval"][0] < report["kept_share"] < report["kept_share_interval"][1]
 
 
@@ -186,14 +186,6 @@ def test_offset_is_told_from_drift_and_a_split_leak_from_a_duplicate(tmp_path):
     affected = affected_by_finding(audit_of(tmp_path, recordings))
     kinds = ("shifted_captions", "drifting_captions", "untimed_captions", "split_leaks")
     assert [affected[kind] for kind in kinds] == [["late"], ["fast"], ["bare"], ["leak"]]
-
-
-def test_every_suggested_fix_is_a_valid_recipe(recipe):
-    for kind in FINDING_KINDS.values():
-        table, _, name = (kind.setting or "").rpartition(".")
-        if table:
-            assert name in recipe.model_dump()[table]
-            assert kind.value is None or recipe.changed(**{table: {name: kind.value}})
 
 
 def test_the_word_diff_compares_spoken_forms():

@@ -1,24 +1,20 @@
 """The audit's page in headless Chromium."""
 
-import shutil
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect
+from reviews import HOSTILE, chromium, watched_page
 from support import audit_of, made_up_text, selected, spoken
 
 from owsmith.io.audio import encode
 from owsmith.pipeline.audit.render import render_page
 
-HOSTILE = """</script><img src=x onerror="window.attacked=1">'"><script>window.attacked=1</script>"""
-
 
 @pytest.fixture(scope="module")
 def opened(tmp_path_factory):
     """The page, and all that the browser logged or asked for."""
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("there is no chromium on the PATH")
     folder = tmp_path_factory.mktemp("page")
     recordings = [selected(folder, f"talk {size}", spoken(made_up_text(size, size))) for size in (3, 100, 20)]
     lines = [
@@ -28,16 +24,18 @@ def opened(tmp_path_factory):
     hostile = selected(folder, "hostile", lines, language_tagged=HOSTILE)
     recording = replace(hostile.measured.recording, id=HOSTILE, channel_id=HOSTILE, license=HOSTILE)
     report = audit_of(folder, [*recordings, replace(hostile, measured=replace(hostile.measured, recording=recording))])
-    report |= {"input": [HOSTILE], "recipe": HOSTILE, "owsmith_version": "0"}
+    report |= {
+        "input": [HOSTILE],
+        "recipe": HOSTILE,
+        "owsmith_version": "0",
+        "differing_settings": {"relabel.model": ["", HOSTILE]},
+    }
     sound = encode((3000 * np.sin(np.arange(32_000) / 5)).astype(np.int16), "mp3")
     (path := folder / "report.html").write_text(
         render_page(report | {"against": report}, dict.fromkeys(range(9), sound))
     )
-    with sync_playwright() as playwright:
-        page, events = playwright.chromium.launch(executable_path=chromium).new_page(), []
-        page.on("console", lambda message: events.append(message.text))
-        page.on("pageerror", events.append)
-        page.on("request", lambda request: events.append(request.url))
+    with chromium() as browser:
+        page, events = watched_page(browser)
         page.goto(path.as_uri())
         yield page, events
 
@@ -80,3 +78,15 @@ def test_the_page_fits_its_screen_and_asks_for_nothing(opened, width):
     page.evaluate("document.querySelectorAll('details').forEach(each => (each.open = true))")
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     assert [event for event in events if not str(event).startswith("data:")] == [page.url]
+
+
+def test_a_phone_and_a_keyboard_reach_everything(opened):
+    page = opened[0]
+    page.set_viewport_size({"width": 390, "height": 800})
+    expect(page.locator("#sources .scroll").first).to_have_class("scroll is-wide")
+    assert all(player.get_attribute("aria-label") for player in page.locator("audio").all())
+    timeline = page.locator(".timeline").first
+    timeline.focus()
+    page.keyboard.press("ArrowRight")
+    page.keyboard.press("ArrowRight")
+    expect(timeline.locator("output")).to_contain_text("kept")

@@ -1,9 +1,10 @@
-"""Read a ledger in batches, whichever release wrote it, and convert its Arrow columns to NumPy arrays."""
+"""Read a ledger in batches, whichever release wrote it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
+from operator import itemgetter
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -14,7 +15,7 @@ from owsmith.schemas.errors import UserError
 
 _BATCH_ROWS = 50_000
 _SCHEMAS = {"recordings": RECORDING_SCHEMA, "lines": LINE_SCHEMA}
-_BULKY_COLUMNS = ("words", "passing", "fingerprint")
+_BULKY_COLUMNS = ("passing", "passing_error", "fingerprint", "score_histograms")
 
 
 @dataclass(frozen=True, order=True)
@@ -58,25 +59,13 @@ class LedgerFiles:
         return [row for batch in batches for row in batch.to_pylist()]
 
 
-def to_floats(column: pa.ChunkedArray | pa.Array) -> np.ndarray:
-    """Convert a column to float64, with NaN for null."""
-    return column.cast(pa.float64()).to_numpy(zero_copy_only=False)
-
-
-def to_mask(column: pa.ChunkedArray | pa.Array) -> np.ndarray:
-    """Convert a column to a boolean array, with False for null."""
-    return pc.fill_null(column, False).to_numpy(zero_copy_only=False)
-
-
-class Categorical:
-    """A string column with few distinct values, held as integer `codes` into `categories`. Null becomes ""."""
-
-    def __init__(self, column: pa.ChunkedArray | pa.Array) -> None:
-        array = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
-        encoded = pc.fill_null(array, "").dictionary_encode()
-        self.categories: list[str] = encoded.dictionary.to_pylist()
-        self.codes = encoded.indices.to_numpy()
-
-    def is_in(self, *values: str) -> np.ndarray:
-        """Return a mask of the rows that have one of these values."""
-        return np.array([category in values for category in self.categories], bool)[self.codes]
+def pair_with_lines(recordings: Iterable[Row], lines: Iterable[Row]) -> Iterator[tuple[Row, list[Row]]]:
+    """Yield each recording of a part of the ledger with its lines. The two files are in the same order."""
+    groups = groupby(lines, itemgetter("recording_id"))
+    recording_id, group = next(groups, (None, iter(())))
+    for row in recordings:
+        if recording_id == row["recording_id"]:
+            yield row, list(group)
+            recording_id, group = next(groups, (None, iter(())))
+        else:
+            yield row, []
