@@ -31,7 +31,7 @@ MIN_CONFIRMED_FRACTION = 0.5
 
 _RECORDING_COLUMNS = (
     "recording_id", "channel_id", "file", "duration", "kept_seconds", "reason", "detail", "license", "track",
-    "source_split", "digest", "stated_id", "license_stated", "fingerprint",
+    "source_split", "digest", "stated_id", "license_stated", "fingerprint", "title",
 )  # fmt: skip
 _LINE_COLUMNS = ("recording_id", "text", "char_error", "witness_gain", "window_id", "label_source")
 _MAX_SAMPLED_LANDMARKS = 64
@@ -103,7 +103,8 @@ class PreviousRecording:
 
     def with_credit(self, credit: dict[str, str]) -> PreviousRecording:
         """Return this record with the fields of its row in `attribution.csv`."""
-        fields = {name: credit.get(name) or None for name in ("title", "author", "source_url", "license_checked")}
+        names = ("title", "author", "source_url", "license_checked")
+        fields = {name: credit.get(name) or getattr(self.recording, name) for name in names}
         return replace(self, recording=replace(self.recording, **fields))  # type: ignore[arg-type]
 
 
@@ -122,6 +123,7 @@ def _recording_from_row(row: Row, was_measured: bool) -> Recording:
         id=row["recording_id"],
         path="",
         name=row["file"],
+        title=row["title"],
         duration=row["duration"],
         channel_id=row["channel_id"],
         license=row["license"],

@@ -4,6 +4,7 @@ import gzip
 import json
 import shutil
 import tarfile
+from contextlib import closing
 
 import pytest
 from crawls import address, crawl, fetched, outcomes
@@ -13,6 +14,9 @@ from youtube import video_id
 
 import owsmith
 from owsmith.pipeline.evidence import has_only_older_evidence
+from owsmith.pipeline.review.folder import ReviewedFolder
+from owsmith.pipeline.review.ledger import Query
+from owsmith.pipeline.review.session import Session
 
 NEW_COLUMNS = ("words", "label_error", "sung", "level", "bandwidth", "clipping")
 
@@ -22,6 +26,14 @@ def released(tmp_path):
     with tarfile.open(TESTS / "released/corpus.tar.gz") as archive:
         archive.extractall(tmp_path / "data", filter="data")
     return tmp_path / "data/raw", tmp_path / "data/corpus"
+
+
+def test_the_released_corpus_can_be_reviewed(released):
+    with closing(Session(ReviewedFolder.at(str(released[1]), []))) as session:
+        (line, *_) = session.page("lines", Query(search="dough", reason="kept"))["rows"]
+        shown = session.recording(line["recording_id"])["lines"][line["line"]]
+        assert "".join(word["text"] for word in shown["words"]) == line["text"] and "drop" in shown["actions"]
+        assert session.audio(line["recording_id"]).is_file() and session.spot_check()["lines"]
 
 
 def test_the_released_corpus_opens_and_is_continued_with_part_of_its_input(released, sample, site, tmp_path, capsys):

@@ -48,6 +48,7 @@ function lineContent(line, act) {
 export async function recordingView(_, query) {
   let recording = await get("recording", { id: query.id });
   const { recording_id, channel_id, version } = recording;
+  let updates = 0;
   let current = Math.max(0, recording.lines.findIndex(({ line }) => line === Number(query.line)));
 
   const { audio, play } = player(recording_id, `Audio of ${recording_id}`, showTime);
@@ -77,7 +78,9 @@ export async function recordingView(_, query) {
   }
 
   async function update() {
+    const number = ++updates;
     const latest = await get("recording", { id: recording_id });
+    if (number !== updates) return;
     if (latest.version !== version) return location.reload();
     const previous = recording;
     recording = latest;

@@ -30,6 +30,7 @@ def press(page, key, saved):
 
 
 def open_line(page, address, text):
+    page.goto("about:blank")  # or the last view's search box might take the text
     page.goto(f"{address}#lines")
     page.get_by_role("searchbox").fill(text)
     page.keyboard.press("Enter")
