@@ -60,6 +60,7 @@ def test_a_killed_build_resumes_to_the_same_rows(sample, corpus, tmp_path):
     assert "duplicate" in result.stdout and "real time" in result.stderr and "real time" not in result.stdout
 
 
+@pytest.mark.slow
 def test_new_thresholds_need_no_model(sample, corpus, tmp_path):
     copy, before = shutil.copytree(corpus, tmp_path / "corpus"), evidence_times(corpus)
     (tmp_path / "held.txt").write_text("THE WHOLE REPAIR COSTS ABOUT THREE DOLLARS AND TAKES TEN MINUTES")
@@ -138,6 +139,7 @@ def test_evidence_is_measured_again_only_when_its_inputs_change(sample, tmp_path
     assert len(keys | {key()}) == 5
 
 
+@pytest.mark.slow
 def test_the_published_recipe(sample, tmp_path):
     owsmith.build(sample, tmp_path, recipe="owsm-v4")
     recordings, lines = ledger(tmp_path), rows(tmp_path / "ledger/lines")

@@ -74,6 +74,7 @@ def test_a_smaller_share_lies_within_a_larger(tmp_path):
     assert small < half < whole and 25 < len(small) < 55 and 170 < len(half) < 230
 
 
+@pytest.mark.slow
 def test_a_sweep_resumes_after_a_crash_and_reports_and_plots_its_laws(tmp_path, run, monkeypatch):
     rows = [tone_row(at, [at % 4, 1], ("eng", "deu")[at % 2]) for at in range(22)]
     corpus, step, taken = write_rows(write_rows(tmp_path / "corpus", rows[:20]), rows[20:], "test"), Trainer.step, []

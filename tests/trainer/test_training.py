@@ -46,6 +46,7 @@ def train_on_three_labels(config, folder, words, steps=100):
     return rows
 
 
+@pytest.mark.slow
 def test_the_language_task_and_timestamp_tokens_steer_an_owsm_trained_from_nothing(tmp_path):
     rows = train_on_three_labels(replace(OWSM, encoder=WIDER, decoder=replace(WIDER, layers=1)), tmp_path, [0, 2])
     listen = EvaluationDecoder(owsmith.Recogniser(tmp_path / "run"), Decoding(temperatures=(0,)))

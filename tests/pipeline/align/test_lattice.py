@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -98,6 +99,7 @@ def test_unspoken_lines_are_skipped_and_unwritten_speech_is_passed_over(seed):
     assert_aligned_at(aligned, [start for _, start in captioned])
 
 
+@pytest.mark.slow
 def test_a_long_recording_recovers_from_whole_chapters_of_error_in_a_narrow_band():
     rng = np.random.default_rng(1)
     spoken = random_lines(rng, 1500)

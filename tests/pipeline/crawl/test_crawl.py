@@ -76,6 +76,7 @@ def test_only_original_audio_and_captions_of_licensed_videos_are_asked_for(crawl
     assert site.asked("player").count("adults") == 1  # no second client is tried against the age check
 
 
+@pytest.mark.slow
 def test_a_crawl_builds_into_a_corpus_with_its_credit(crawled, tmp_path):
     owsmith.build(crawled[0], tmp_path)
     recordings = ledger(tmp_path)

@@ -31,7 +31,7 @@ def real_speech(shared_data):
     return said
 
 
-@pytest.fixture(scope="module", params=["demo", pytest.param("real speech", marks=pytest.mark.slow)])
+@pytest.fixture(scope="module", params=[pytest.param(name, marks=pytest.mark.slow) for name in ("demo", "real speech")])
 def said(request):
     return SAID if request.param == "demo" else real_speech(request.getfixturevalue("shared_data"))
 

@@ -85,6 +85,7 @@ def windows(corpus, name, task="asr"):
     return [row for row in rows(corpus / "data") if (row["recording_id"], row["task"]) == (name, task)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "stream", "channel"),
     [
@@ -100,6 +101,7 @@ def test_the_window_has_the_whole_text_and_the_sound_that_matches_it(built, name
     assert row["level"] == pytest.approx(10 * np.log10(np.mean(clip**2)), abs=0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["inverted.wav", "two_talks.wav", "second_stream.mkv"])
 def test_an_audit_plays_the_sound_that_was_measured(built, name, tmp_path):
     clip = ledger(built)[name.partition(".")[0]] | {"start": 1.0, "end": 3.0, "group": "kept"}
@@ -108,12 +110,14 @@ def test_an_audit_plays_the_sound_that_was_measured(built, name, tmp_path):
     assert np.corrcoef(heard[:32_000], STARS[16_000:48_000])[0, 1] > 0.9
 
 
+@pytest.mark.slow
 def test_the_other_language_of_a_cue_is_its_translation(built):
     assert [(row["target_language"], row["text"]) for row in windows(built, "bilingual", "st")] == [
         ("deu", " ".join(GERMAN))
     ]
 
 
+@pytest.mark.slow
 def test_names_lyrics_and_masked_words_are_marked(built):
     first, second = windows(built, "marked")
     assert [(part["speaker"], part["text"]) for part in first["segments"]] == [

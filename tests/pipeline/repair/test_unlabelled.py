@@ -42,6 +42,7 @@ def built(sample, recipe, tmp_path_factory):
     return work
 
 
+@pytest.mark.slow
 def test_it_lies_apart_with_its_language_and_changes_no_labelled_row(built):
     assert rows(built / "both/data/train") == rows(built / "plain/data")
     found = rows(built / "both/data/unlabelled")
@@ -57,6 +58,7 @@ def test_it_lies_apart_with_its_language_and_changes_no_labelled_row(built):
     )
 
 
+@pytest.mark.slow
 def test_it_is_licensed_and_free_of_copies_and_test_sentences(built):
     found = ledger(built / "both")
     reasons = {name: row["reason"] for name, row in found.items() if row["reason"]}
@@ -101,6 +103,7 @@ def test_the_line_after_a_shared_intro_is_no_copy_for_its_first_mark_alone():
         }
 
 
+@pytest.mark.slow
 def test_every_second_is_counted_once_and_an_audit_takes_none_for_a_caption(built):
     manifest, plain = owsmith.read_manifest(built / "both"), ledger(built / "plain")
     assert manifest.seconds["kept"] == pytest.approx(sum(row["duration"] for row in rows(built / "both/data")))
@@ -113,6 +116,7 @@ def test_every_second_is_counted_once_and_an_audit_takes_none_for_a_caption(buil
     assert (before["bad_lines"], before["bad_line_share"]) == (after["bad_lines"], after["bad_line_share"])
 
 
+@pytest.mark.slow
 def test_a_takedown_reaches_it(built, tmp_path):
     corpus = shutil.copytree(built / "both", tmp_path / "corpus")
     owsmith.takedown(corpus, videos=["bicycle", "tides", "alien"], workers=2)
