@@ -16,7 +16,8 @@ from owsmith.schemas.thresholds import WHOLE_WORD_ERROR_SHARE
 WEIGHTS_FILE = Path(__file__).with_name("line_model.json")
 _EM_STEPS = 20
 # Those for machine-made labels are fitted mostly on near misses, so the weights for typed ones are mixed in.
-_WHOLE_WORD_WEIGHTS = {"named_machine": "named", "universal_machine": "universal"}
+# `universal` goes by cost per letter, and would take the swallowed words of unscripted speech for wrong ones.
+_WHOLE_WORD_WEIGHTS = {"named_machine": "named", "universal_machine": "universal_whole_word"}
 
 Features = Mapping[str, float]
 

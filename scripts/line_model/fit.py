@@ -32,6 +32,7 @@ _MACHINE = ["log_total_cost", "log_letters", "char_error", "log_unknown_words"]
 _FEATURES = {
     "named": [*_NAMED, "log_cost_per_letter"],
     "universal": [*_UNIVERSAL, "log_letters"],
+    "universal_whole_word": [*_NAMED, "log_letters"],
     "named_whisper": [*_NAMED, "log_joint_cost", "log_dispute", "rival"],
     "universal_whisper": [
         *_UNIVERSAL,
@@ -147,6 +148,8 @@ if __name__ == "__main__":
     for trial in arguments.trials:
         for name, example in _line_examples(trial, arguments.evidence):
             by_name[name].append(example)
+    if "universal" in by_name:
+        by_name["universal_whole_word"] = by_name["universal"]
     if arguments.subtitles:
         by_name["translation"] = list(_translation_examples(arguments.subtitles))
     fitted = json.loads(WEIGHTS_FILE.read_bytes())
