@@ -3,7 +3,7 @@
 Evidence is cached on disk as JSON with these field names, so a change to them needs a new `EVIDENCE_VERSION`.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cached_property
@@ -158,6 +158,11 @@ class Gap(NamedTuple):
     is_pause: bool  # no speech is missing, so a window may cross it
 
 
+def missing_audio(damaged: Iterable[Span], gaps: Iterable[Gap]) -> list[Span]:
+    """Return the spans in which speech may have been lost: those that are damaged, and the gaps that are no pause."""
+    return [*damaged, *(gap.span for gap in gaps if not gap.is_pause)]
+
+
 class AlignedTranslation(NamedTuple):
     """The translation of the caption lines from `first` up to, but not including, `end`."""
 
@@ -295,5 +300,5 @@ class Evidence:
 
     def breaks(self, track: Track) -> list[Seconds]:
         """Return the times that no window of a track may cross: the middles of uncovered speech and missing audio."""
-        missing = [gap.span for gap in self.gaps if not gap.is_pause]
-        return sorted((span.start + span.end) / 2 for span in (*track.uncovered, *self.damaged, *missing))
+        missing = missing_audio(self.damaged, self.gaps)
+        return sorted((span.start + span.end) / 2 for span in (*track.uncovered, *missing))

@@ -58,7 +58,7 @@ class Override:
     def is_of_line(self) -> bool:
         return self.end is not None or bool(self.text)
 
-    def _overlaps(self, place: Span) -> bool:
+    def overlaps(self, place: Span) -> bool:
         """Return whether the decision's span and another share at least half of the shorter one."""
         start, end = self.start or 0.0, self.end or 0.0
         shared = min(end, place.end) - max(start, place.start)
@@ -66,7 +66,7 @@ class Override:
 
     def applies_to(self, text: str, place: Span, is_aligned: bool) -> bool:
         """Return whether the decision is on a line. `place` is the line's entry in `line_places`."""
-        if self.end is not None and not self._overlaps(place):
+        if self.end is not None and not self.overlaps(place):
             return False
         words, seen = (" ".join(split_words(each)) for each in (text, self.text))
         if self.end is None or not is_aligned:

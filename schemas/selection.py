@@ -148,7 +148,7 @@ class Selection:
     split: str = "train"
     is_in_previous_build: bool = False  # it had windows in the previous build
     priority: float | None = None  # of two copies, the one with the higher stays
-    is_channel_dropped: bool = False  # it or its channel was dropped whole, so no repair may bring it back
+    is_dropped_whole: bool = False  # it or its channel was dropped whole, so no repair may bring it back
 
     @property
     def id(self) -> str:
@@ -231,7 +231,7 @@ class Selection:
 
     def dropped_whole(self) -> Selection:
         """Return this selection with every line dropped, because its channel is."""
-        return replace(self.dropping(dict.fromkeys(self.kept, Reason.DROPPED_SOURCE)), is_channel_dropped=True)
+        return replace(self.dropping(dict.fromkeys(self.kept, Reason.DROPPED_SOURCE)), is_dropped_whole=True)
 
 
 class Window(NamedTuple):

@@ -46,6 +46,15 @@ def absolute_paths(paths: Paths) -> list[str]:
     return list(dict.fromkeys(map(absolute, path_list(paths))))
 
 
+def existing_paths(paths: Paths, what: str) -> list[str]:
+    """Return `absolute_paths(paths)`. Raise `UserError`, which calls it `what`, for one that does not exist."""
+    found = absolute_paths(paths)
+    for path in found:
+        if not exists(path):
+            raise UserError(f"The {what} {path} does not exist: check the path.")
+    return found
+
+
 def locate(path: str) -> tuple[AbstractFileSystem, str]:
     """Return a path's fsspec file system, and the path within it.
 

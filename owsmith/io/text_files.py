@@ -31,11 +31,16 @@ def decode_text(content: bytes) -> str:
     return content.decode(_encoding(content), errors="replace")
 
 
+def compression_of(path: str) -> Any:
+    """Return the `open` function of the compression that a file's name states, or None."""
+    return {".gz": gzip.open, ".bz2": bz2.open}.get(posixpath.splitext(path)[1].lower())
+
+
 @contextmanager
 def open_decompressed(path: str) -> Iterator[Any]:
     """Open a binary file for reading, and decompress it if its name ends in `.gz` or `.bz2`."""
     with storage.open_to_read(path) as file:
-        unzip: Any = {".gz": gzip.open, ".bz2": bz2.open}.get(posixpath.splitext(path)[1].lower())
+        unzip = compression_of(path)
         yield unzip(file) if unzip else io.BufferedReader(cast(Any, file))  # fsspec's `readline` takes no limit
 
 

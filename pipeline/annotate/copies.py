@@ -1,14 +1,12 @@
 """Open the two copies of a manifest, and name what is added to the annotated one."""
 
-import bz2
-import gzip
 import io
-import posixpath
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple, TextIO
 
 from owsmith.io import storage
+from owsmith.io.text_files import compression_of
 from owsmith.pipeline.annotate.verdicts import Verdict
 
 ADDED_COLUMNS = ("owsmith_verdict", "owsmith_score")
@@ -34,8 +32,8 @@ def open_text_copy(path: str) -> Iterator[TextIO]:
     """Open a file to write UTF-8 text into, compressed if its name says so."""
     with ExitStack() as stack:
         file: Any = stack.enter_context(storage.open_to_write(path))
-        if compress := {".gz": gzip.open, ".bz2": bz2.open}.get(posixpath.splitext(path)[1].lower()):
-            file = stack.enter_context(compress(file, "wb"))  # type: ignore[operator]
+        if compress := compression_of(path):
+            file = stack.enter_context(compress(file, "wb"))
         text = io.TextIOWrapper(file, "utf-8", errors="backslashreplace", newline="")
         yield text
         text.detach()  # it flushes, and leaves the closing to the stack

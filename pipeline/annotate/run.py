@@ -1,6 +1,5 @@
 """Write the annotated and the cleaned copy of each manifest of an audit's input."""
 
-import errno
 import logging
 import posixpath
 import shutil
@@ -61,6 +60,15 @@ def _copy_as_it_is(path: str, copies: Copies) -> None:
             shutil.copyfileobj(source, target)
 
 
+def _is_fault_of_input(error: Exception, out: str) -> bool:
+    """Return whether an error came from reading a manifest, and not from the storage or from writing into `out`."""
+    if isinstance(error, StorageError):
+        return False
+    if not isinstance(error, OSError) or error.errno is None:  # a decoder's errors have no number
+        return True
+    return bool(error.filename) and not str(error.filename).startswith(f"{out}/")
+
+
 def write_back(inputs: list[str], recipe: Recipe, folder: str, allow_pipes: bool) -> dict[str, int] | None:
     """Write each manifest's copies into an audit's folder, by the verdicts of its ledger.
 
@@ -82,10 +90,8 @@ def write_back(inputs: list[str], recipe: Recipe, folder: str, allow_pipes: bool
             counts = Counter[str]()
             try:
                 _WRITERS[manifest.reader](manifest, _entries(manifest, ledger, counts), copies_of(manifest.path))
-            except StorageError:
-                raise
             except READ_ERRORS as error:
-                if getattr(error, "errno", None) == errno.ENOSPC:
+                if not _is_fault_of_input(error, folder):
                     raise
                 _log.warning("%s is damaged, so it has no copies: %r", manifest.name, error)
                 continue

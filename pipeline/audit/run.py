@@ -212,10 +212,7 @@ def audit(
     check_runner_options(runner, workers, beam_options)
     if sample is not None and not 0 < sample < math.inf:
         raise UserError(f"A sample cannot be of {sample} hours: give --sample a number above 0.")
-    media_paths = storage.absolute_paths(media)
-    for path in media_paths:
-        if not storage.exists(path):
-            raise UserError(f"The media {path} does not exist: check the path.")
+    media_paths = storage.existing_paths(media, "media")
     folder = storage.absolute(out)
     dataset = _Dataset.resolve(inputs, recipe, exclude, folder)
     comparison = None

@@ -26,6 +26,7 @@ from owsmith.pipeline.export.carried import carried_clips
 from owsmith.pipeline.export.cut import EncodedWindows, cut_windows
 from owsmith.pipeline.export.ledger import LedgerPart, ledger_part, write_ledger
 from owsmith.pipeline.ingest.transforms import MapWithAudio
+from owsmith.pipeline.overrides.erase import erase_overrides, erasure_of
 from owsmith.pipeline.pack.transforms import PackWindows
 from owsmith.pipeline.runtime.context import ClusterContext, execution_context
 from owsmith.pipeline.runtime.parallel_map import CHEAP_BATCH_SIZE, parallel_map
@@ -225,6 +226,8 @@ class WriteCorpus(beam.PTransform):
             selections |= "Takedowns" >> parallel_map(
                 partial(apply_takedowns, takedowns=takedowns), batch_size=CHEAP_BATCH_SIZE
             )
+            erasures = selections | beam.FlatMap(erasure_of) | "Erasures" >> beam.combiners.ToDict()
+            _ = erasures | "Erase decisions" >> beam.Map(partial(erase_overrides, folder.path))
         packed = selections | PackWindows(self.recipe)
         clips = self._cut_clips(packed)
         ledger = packed | WriteLedger(self.recipe, folder.work, folder.work)

@@ -54,7 +54,7 @@ def apply_overrides(selection: Selection, overrides: Overrides, kind: TrackKind)
     """Return a selection with the decisions on its channel, on itself and on its lines of one kind."""
     if selection.id in overrides.dropped_recordings or selection.channel_id in overrides.dropped_channels:
         dropped = selection.dropping(dict.fromkeys(selection.kept, Reason.OVERRIDE))
-        return replace(dropped, is_channel_dropped=True)
+        return replace(dropped, is_dropped_whole=True)
     if selection.id not in overrides.on_lines or kind not in selection.kinds:
         return selection
     evidence, lines = load_evidence(selection.measured, words=False), selection.lines
@@ -63,6 +63,6 @@ def apply_overrides(selection: Selection, overrides: Overrides, kind: TrackKind)
             continue
         if not _is_confirmed(line, override):
             lines[index] = lines[index]._replace(reason=Reason.OVERRIDE, rule=None)
-        elif not (selection.is_channel_dropped or selection.measured.carried_path):  # its dropped audio is gone
+        elif not (selection.is_dropped_whole or selection.measured.carried_path):  # its dropped audio is gone
             lines[index] = _CONFIRMED
     return selection.with_lines(evidence, lines)

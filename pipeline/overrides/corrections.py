@@ -1,20 +1,25 @@
 """Give lines the text that a person typed, and cache the evidence that aligning it gives."""
 
 import posixpath
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from owsmith.pipeline.evidence import load_evidence
 from owsmith.pipeline.ingest.archives import UnpackedFiles
 from owsmith.pipeline.measure.cache import EvidenceCache
 from owsmith.pipeline.overrides.apply import DecidedLine, decided_lines
 from owsmith.pipeline.repair.regions import RegionJob, TrackRepair, may_repair
-from owsmith.schemas.evidence import Evidence, TrackKind
+from owsmith.schemas.evidence import Evidence, TrackKind, missing_audio
 from owsmith.schemas.overrides import Action, Overrides
 from owsmith.schemas.reasons import Reason, Rule
 from owsmith.schemas.recipe import Recipe
 from owsmith.schemas.recording import Span
 from owsmith.schemas.selection import JudgedLine, Selection
 from owsmith.schemas.spans import complement, overlap_seconds
+
+
+@dataclass(frozen=True)
+class _CorrectionJob(RegionJob):
+    corrections: list[DecidedLine]
 
 
 class CorrectionRepair(TrackRepair):
@@ -35,7 +40,7 @@ class CorrectionRepair(TrackRepair):
     def _regions(self, selection: Selection, evidence: Evidence, corrections: list[DecidedLine]) -> tuple[Span, ...]:
         """Return the audio that is free around the corrected lines, since their old text may have lacked words."""
         corrected = {decided.number for decided in corrections}
-        taken = [*evidence.damaged, *(gap.span for gap in evidence.gaps if not gap.is_pause)]
+        taken = missing_audio(evidence.damaged, evidence.gaps)
         for index, line in enumerate(evidence.lines):
             is_in_the_way = selection.kinds[index] == self._kind or not selection.reasons[index]
             if line.alignment and is_in_the_way and index not in corrected:
@@ -53,16 +58,14 @@ class CorrectionRepair(TrackRepair):
         if not (regions := corrections and self._regions(selection, evidence, corrections)):
             return None
         texts = [(each.number, each.override.start, each.override.corrected_text) for each in corrections]
-        return RegionJob(
-            selection, regions, self._store.key_path(["correct", posixpath.basename(path), texts, regions])
-        )
+        result_path = self._store.key_path(["correct", posixpath.basename(path), texts, regions])
+        return _CorrectionJob(selection, regions, result_path, corrections)
 
-    def _add_track(self, job: RegionJob, files: UnpackedFiles) -> Evidence:
+    def _measure(self, job: RegionJob, files: UnpackedFiles) -> Evidence:
         from owsmith.pipeline.overrides.align_corrections import align_corrections  # imports torch
 
-        measured = job.selection.measured
-        corrections = self._corrections(job.selection, load_evidence(measured, words=False))
-        return align_corrections(measured, corrections, job.regions or (), self.recipe, files)
+        assert isinstance(job, _CorrectionJob)
+        return align_corrections(job.selection.measured, job.corrections, job.regions or (), self.recipe, files)
 
     def _select(self, job: RegionJob, evidence: Evidence) -> Selection:
         lines = job.selection.lines

@@ -14,8 +14,8 @@ def pack_recording(selection: Selection, recipe: Recipe) -> PackedRecording:
     if measured.recording.fault or measured.carried_path:
         return PackedRecording(selection)
     evidence = load_evidence(measured)
-    by_min_score = sweep_min_score(selection, evidence, recipe)
     windows, unpacked = pack(evidence, selection.reasons, recipe.pack)
+    by_min_score = sweep_min_score(selection, evidence, recipe, windows)
     selection = selection.dropping(unpacked)
     translated = {}
     for language in selection.targets if windows else ():

@@ -11,7 +11,7 @@ from owsmith.pipeline.fingerprints.audio import fingerprint_audio
 from owsmith.pipeline.ingest.concatenated_audio import ConcatenatedAudio
 from owsmith.pipeline.measure.language_id import detect_audio_language
 from owsmith.pipeline.measure.models import Models
-from owsmith.schemas.evidence import Evidence, Track, TrackKind
+from owsmith.schemas.evidence import Evidence, Track, TrackKind, missing_audio
 from owsmith.schemas.recording import Span
 from owsmith.schemas.selection import Measured
 from owsmith.schemas.spans import complement, round_span
@@ -33,8 +33,7 @@ def mute_outside(
     """Silence the audio outside the regions, and run VAD on it. With None, all that could be decoded is kept."""
     audio, recording = decoded.audio, measured.recording
     if regions is None:
-        missing = [gap.span for gap in decoded.gaps if not gap.is_pause]
-        regions = list(complement([*audio.damaged, *missing], audio.duration))
+        regions = list(complement(missing_audio(audio.damaged, decoded.gaps), audio.duration))
     fingerprint = b"" if measured.evidence_path else fingerprint_audio(audio)
     muted = list(complement(regions, audio.duration))
     for span in muted:

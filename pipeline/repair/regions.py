@@ -8,7 +8,7 @@ from owsmith.pipeline.evidence import load_evidence, measure_and_cache, read_evi
 from owsmith.pipeline.ingest.archives import UnpackedFiles
 from owsmith.pipeline.measure.cache import EvidenceCache
 from owsmith.pipeline.pack.windows import pack
-from owsmith.schemas.evidence import Evidence
+from owsmith.schemas.evidence import Evidence, missing_audio
 from owsmith.schemas.reasons import OVERRULABLE, UNUSABLE_CAPTIONS, Reason
 from owsmith.schemas.recipe import Recipe
 from owsmith.schemas.recording import Fault, Span
@@ -22,15 +22,13 @@ _MIN_REGION_SECONDS: Seconds = 1.0
 
 def may_repair(selection: Selection) -> bool:
     """Return whether a recording's audio is at hand, and may be used."""
-    return not (
-        selection.is_channel_dropped or selection.measured.carried_path or Reason.TAKEN_DOWN in selection.reasons
-    )
+    return not (selection.is_dropped_whole or selection.measured.carried_path or Reason.TAKEN_DOWN in selection.reasons)
 
 
 def unlabelled_regions(selection: Selection, evidence: Evidence, recipe: Recipe) -> tuple[Span, ...]:
     """Return the spans between the usable lines that hold speech."""
     speech = list(evidence.captions.uncovered)
-    taken = [*evidence.damaged, *(gap.span for gap in evidence.gaps if not gap.is_pause)]
+    taken = missing_audio(evidence.damaged, evidence.gaps)
     for line, reason in zip(evidence.lines, selection.reasons, strict=True):
         if line.alignment:
             (speech if reason in _UNUSABLE else taken).append(line.alignment.span)
@@ -74,8 +72,8 @@ class TrackRepair(ABC):
         self.recipe, self._store, self._cache_key = recipe, store, cache_key
 
     @abstractmethod
-    def _add_track(self, job: RegionJob, files: UnpackedFiles) -> Evidence:
-        """Return the recording's evidence with the new track, or without one if the regions give no lines."""
+    def _measure(self, job: RegionJob, files: UnpackedFiles) -> Evidence:
+        """Return the recording's evidence with the lines that the job's regions give, if any."""
 
     @abstractmethod
     def _select(self, job: RegionJob, evidence: Evidence) -> Selection:
@@ -111,5 +109,5 @@ class TrackRepair(ABC):
 
     def run(self, job: RegionJob, files: UnpackedFiles) -> Selection:
         """Measure a job's regions, cache the result, and return the finished selection."""
-        result = measure_and_cache(job.path, job.selection.measured.recording, lambda: self._add_track(job, files))
+        result = measure_and_cache(job.path, job.selection.measured.recording, lambda: self._measure(job, files))
         return self._finish(job, result)

@@ -24,7 +24,7 @@ class PseudoLabelRepair(TrackRepair):
         wanted = recipe.filter.languages, recipe.filter.automatic_captions, recipe.filter.machine_captions
         super().__init__(recipe, store, "relabel", hub.version(recipe.relabel.model), str(wanted))
 
-    def _add_track(self, job: RegionJob, files: UnpackedFiles) -> Evidence:
+    def _measure(self, job: RegionJob, files: UnpackedFiles) -> Evidence:
         from owsmith.pipeline.repair.pseudo_label import add_pseudo_labels  # imports torch
 
         return add_pseudo_labels(job.selection.measured, job.regions, self.recipe, files)

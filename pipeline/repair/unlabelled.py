@@ -24,7 +24,7 @@ class UnlabelledRepair(TrackRepair):
         wanted = self.recipe.filter.languages
         return Reason.UNWANTED_LANGUAGE if wanted and line.language not in wanted else None
 
-    def _add_track(self, job: RegionJob, files: UnpackedFiles) -> Evidence:
+    def _measure(self, job: RegionJob, files: UnpackedFiles) -> Evidence:
         from owsmith.pipeline.repair.unlabelled_lines import add_unlabelled_lines  # imports torch
 
         return add_unlabelled_lines(job.selection.measured, job.regions, self.recipe.measure, files)
@@ -38,7 +38,7 @@ class UnlabelledRepair(TrackRepair):
 
     def _restore_carried(self, selection: Selection) -> Selection:
         """Give a carried recording back the unlabelled lines that had windows, which `FilterLines` has dropped."""
-        if selection.is_channel_dropped or TrackKind.UNLABELLED not in selection.kinds:
+        if selection.is_dropped_whole or TrackKind.UNLABELLED not in selection.kinds:
             return selection
         rows, reasons = load_carried(selection.measured).lines, list(selection.reasons)
         for index, line in enumerate(load_evidence(selection.measured, words=False).lines):

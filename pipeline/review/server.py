@@ -33,10 +33,7 @@ def review(
     Raises:
         UserError: If the folder has no ledger, the media is missing, or the port cannot be used.
     """
-    media_paths = storage.absolute_paths(media)
-    for path in media_paths:
-        if not storage.exists(path):
-            raise UserError(f"The media {path} does not exist: check the path.")
+    media_paths = storage.existing_paths(media, "media")
     try:
         listener = socket.create_server(("127.0.0.1", port))
     except (OSError, OverflowError) as error:

@@ -30,7 +30,7 @@ from owsmith.pipeline.fingerprints.audio_match import (
     fingerprint_to_base64,
     merge_audio_fingerprints,
 )
-from owsmith.pipeline.overrides.erase import erase_overrides
+from owsmith.pipeline.overrides.erase import Erasure, erase_overrides
 from owsmith.schemas.corpus import LINE_SCHEMA, RECORDING_SCHEMA, WINDOW_SCHEMA, CorpusFile, Manifest, Row
 from owsmith.schemas.errors import UserError
 from owsmith.schemas.reasons import Reason
@@ -51,7 +51,7 @@ class _Rewrite(NamedTuple):
     totals: Totals  # to add to the manifest's
     removed_spans: dict[str, list[Span]]  # by recording id: the spans whose windows must go
     emptied_ids: list[str]  # the recordings that have no window left
-    erased_spans: dict[str, list[Span]]  # by recording id: the spans whose words must go
+    erasures: dict[str, Erasure]  # by recording id
 
 
 def _recording_rows(corpus: str, part: str, columns: list[str] = RECORDING_SCHEMA.names) -> Iterator[Row]:
@@ -177,7 +177,8 @@ def _rewrite_ledger_part(
             new_row, new_lines, removed_spans = trimmed
             rewrite.removed_spans[recording_id] = removed_spans
             erased = [Span(line["start"], line["end"]) for line in new_lines if line["end"] and is_erased(line)]
-            rewrite.erased_spans[recording_id] = erased if new_lines else [_WHOLE_RECORDING]
+            texts_left = [line["text"] for line in new_lines if not is_erased(line)]
+            rewrite.erasures[recording_id] = Erasure(erased, texts_left) if new_lines else Erasure()
             if not new_row["kept_seconds"]:
                 rewrite.emptied_ids.append(recording_id)
             rewrite.totals.update(recording_totals(new_row))
@@ -283,13 +284,13 @@ class CorpusEditor:
         )
         ledger_rewrites: list[_Rewrite] = self.map_tasks(rewrite_part, ledger_part_names(manifest))
         removed_spans: dict[str, list[Span]] = {}
-        erased_spans: dict[str, list[Span]] = {}
+        erasures: dict[str, Erasure] = {}
         emptied_ids: list[str] = []
         for rewrite in ledger_rewrites:
             removed_spans |= rewrite.removed_spans
             emptied_ids += rewrite.emptied_ids
-            erased_spans |= rewrite.erased_spans
-        erase_overrides(folder.path, erased_spans)
+            erasures |= rewrite.erasures
+        erase_overrides(folder.path, erasures)
 
         formats = {file.kind for file in manifest.files}
         rewrite_shard = partial(_rewrite_shard, folder=folder, removed_spans=removed_spans, formats=formats)

@@ -1,6 +1,8 @@
 """Audit a dataset in each of five formats, with the real models, and load its two copies with the format's library."""
 
+import gzip
 import json
+import shutil
 
 import datasets
 import layouts
@@ -11,6 +13,7 @@ from layouts import lines, write
 import owsmith
 from owsmith.pipeline.annotate.copies import Copies
 from owsmith.pipeline.annotate.kaldi import copy_kaldi
+from owsmith.pipeline.annotate.run import write_back
 from owsmith.pipeline.annotate.verdicts import Verdict
 from owsmith.pipeline.ingest.discover import find_manifests
 
@@ -134,3 +137,16 @@ def test_a_cleaned_kaldi_directory_loses_the_speakers_and_recordings_that_are_le
     assert {file.name: file.read_text() for file in (tmp_path / "cleaned").iterdir()} == {
         name: content.splitlines(keepends=True)[0].replace(" u2", "") for name, content in tables.items()
     }
+
+
+@pytest.mark.model_free
+def test_a_damaged_manifest_is_passed_over_and_a_copy_that_cannot_be_written_stops_the_audit(tmp_path):
+    raw, out = tmp_path / "raw", tmp_path / "audit"
+    (out / "ledger/recordings").mkdir(parents=True)
+    write(raw / "rows.jsonl", lines([{"audio_filepath": "absent.wav", "text": "Hello"}]))
+    (raw / "cut.jsonl.gz").write_bytes(gzip.compress((raw / "rows.jsonl").read_bytes())[:-9])
+    assert write_back([str(raw)], owsmith.load_recipe(), str(out), False)["rows"] == 1
+    shutil.rmtree(out / "cleaned")
+    (out / "cleaned").touch()
+    with pytest.raises(NotADirectoryError):
+        write_back([str(raw)], owsmith.load_recipe(), str(out), False)

@@ -13,6 +13,7 @@ from owsmith.pipeline.blocklist.erase import apply_takedowns
 from owsmith.pipeline.blocklist.fingerprint import TimedLine, fingerprint_text
 from owsmith.pipeline.blocklist.store import Takedowns, add_takedowns
 from owsmith.pipeline.evidence import load_evidence
+from owsmith.pipeline.overrides.erase import erase_overrides, erasure_of
 from owsmith.pipeline.overrides.file import change_overrides, read_overrides
 from owsmith.schemas.overrides import Action, Override
 
@@ -49,6 +50,7 @@ def test_decisions_overrule_the_models_but_no_licence_test_set_or_takedown(tmp_p
     change_overrides(str(corpus), lambda old: [*old, on_line(Action.KEEP, "gone", talks["gone"], 0)])
     shutil.rmtree(corpus / "evidence")
     owsmith.build(raw, corpus)
+    assert talks["gone"].text[0] not in (corpus / "overrides.csv").read_text()
     assert line_reasons(corpus) == {
         "kept": [None, None, "override"], "tested": ["excluded", None, None],
         "whole": ["low_score"] * 3, "of-channel": ["low_score"] * 3,
@@ -94,3 +96,19 @@ def test_a_correction_hides_no_line_from_a_takedown(tmp_path, recipe):
     selection = apply_takedowns(judged(original.with_evidence(corrected.evidence_path), recipe), takedowns)
     assert selection.reasons == ("taken_down",) * 4
     assert not any(line.text for line in load_evidence(corrected).lines)
+
+
+def test_a_copy_of_taken_down_speech_loses_its_decisions_and_its_neighbours_keep_theirs(tmp_path, recipe):
+    texts, corpus = made_up_text(0, 20), tmp_path / "corpus"
+    lines = spoken(texts)
+    timed = [TimedLine(line.text, [(word.text, word.start) for word in line.alignment.words]) for line in lines[:4]]
+    takedowns = add_takedowns(str(corpus), Takedowns({"elsewhere": fingerprint_text(timed)}, frozenset()))
+    selection = apply_takedowns(judged(measure(tmp_path, "copy", lines), recipe), takedowns)
+    left = selection.reasons.index(None)
+    first, last_erased, neighbour = (lines[index].alignment.span for index in (0, left - 1, left))
+    touching = Override(Action.KEEP, "copy", "", round(last_erased.end - 0.05, 3), neighbour.end, texts[left])
+    spared = [touching, Override(Action.DROP, "copy", text=texts[-1])]
+    on_copy = [Override(Action.KEEP, "copy", "", *first, texts[0]), Override(Action.KEEP, "copy", text=texts[1])]
+    change_overrides(str(corpus), lambda _: [*on_copy, *spared])
+    erase_overrides(str(corpus), dict(erasure_of(selection)))
+    assert read_overrides(str(corpus)) == [Override(Action.DROP, "copy", "", *first), *spared]
