@@ -1,107 +1,106 @@
-"""Fine-tune whisper-tiny for equal steps on three corpora made from one trial, and test on other speakers."""
+"""Fine-tune whisper-tiny for equal steps on five labellings of the same Czech audio, and test on other speech.
+
+Running it again on the same folder resumes. docs/model-measurements.md describes the design.
+"""
 
 import argparse
 import json
-import subprocess
-import sys
-import tempfile
-from collections.abc import Iterator
+from collections import defaultdict
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
-from packed import window, write_shard
-from speech import clip_rows, read_samples
-from timing import SHARED, hardware
+import numpy as np
+import torch
+from curation_data import write_data
+from label_error import describe
+from timing import hardware
 
 import owsmith
-from owsmith.io.audio import decode
-from owsmith.schemas.corpus import Row
-from owsmith.schemas.recording import Span
-from owsmith.schemas.units import WINDOW_SECONDS
 
-MODEL = "openai/whisper-tiny"
-TEST_SETS = ("librispeech-test-other", "commonvoice")  # the trial's readers are those of dev-clean
-
-
-def raw_windows(raw: Path) -> Iterator[Row]:
-    """Yield unfiltered captions, packed into windows of up to 30 s at their cue times. Untimed tracks give none."""
-    for info in sorted(raw.glob("*.info.json")):
-        name = json.loads(info.read_bytes())["id"]
-        (track,), (media,) = (
-            raw.glob(f"{name}.en.*"),
-            (path for path in raw.glob(f"{name}.*") if len(path.suffixes) == 1),
-        )
-        with decode(str(media)) as audio:
-            groups: list[list] = []
-            for cue in owsmith.read_captions(track).cues:
-                if cue.span and cue.span.start < cue.span.end <= audio.duration:
-                    if not groups or cue.span.end - groups[-1][0].span.start > WINDOW_SECONDS - 0.01:
-                        groups.append([])
-                    groups[-1].append(cue)
-            previous_text = None
-            for number, cues in enumerate(groups):
-                start, end = cues[0].span.start, min(cues[-1].span.end, cues[0].span.start + WINDOW_SECONDS - 0.01)
-                segments = [
-                    {"start": cue.span.start - start, "end": cue.span.end - start, "text": cue.text} for cue in cues
-                ]
-                row = window(f"{name}_{number}", audio.clip(Span(start, end)), segments, prev_text=previous_text)
-                yield row
-                previous_text = row["text"]
+MODEL, TEACHER = "openai/whisper-tiny", "openai/whisper-large-v3-turbo"
+# Each arm's training data, within the folder.
+ARMS = {"raw": "raw", "owsm-v4": "owsm-v4", "default": "default", "pseudo": "pseudo", "true": "true.jsonl"}
+TEST_SETS = ("scenes", "speakers")
+TRAINING_SEEDS = (1, 2, 3)
+RESAMPLES = 10_000
 
 
-def write_test_set(folder: Path, name: str) -> Path:
-    """Write a test set. Confidence intervals resample recordings, so each speaker is stored as one recording."""
-    clips = [
-        clip
-        for clip in clip_rows()
-        if (clip["set"], clip["language"]) == (name, "en") and clip["duration"] < WINDOW_SECONDS
-    ]
-    rows = (
-        window(clip["path"], read_samples(clip), [], text=clip["text"], recording_id=clip["speaker"]) for clip in clips
-    )
-    write_shard(folder / name, rows, "test")
-    return folder / name
+def build_corpora(work: Path) -> None:
+    """Build the three corpora. They have no held-out splits, so that no arm loses more than its recipe drops."""
+    for arm, teacher in (("default", None), ("owsm-v4", None), ("pseudo", TEACHER)):
+        if not (work / arm / "manifest.json").exists():
+            recipe = owsmith.load_recipe("default" if teacher else arm).changed(splits={"dev": 0, "test": 0})
+            owsmith.build(work / "raw", work / arm, recipe=recipe, pseudo_label=teacher, evidence=work / "evidence")
+        minutes = owsmith.read_manifest(work / arm).seconds["kept"] / 60
+        print(f"{arm}: {minutes:.1f} minutes, {describe(work, work / arm)}", flush=True)
 
 
-def format_wer(metrics: dict, sign: str = "") -> str:
-    """Format a WER with its confidence interval."""
-    low, high = metrics["wer_interval"]
-    return f"{metrics['wer']:{sign}.2%} ({low:{sign}.2%} to {high:{sign}.2%})"
+def scored_utterances(run: tuple[str, int], work: Path, settings: dict) -> list[dict]:
+    """Fine-tune one arm with one seed, and return its results on each test utterance."""
+    (arm, seed), model = run, MODEL
+    result = work / "results" / f"{arm}-{seed}.json"
+    if not result.exists():
+        torch.set_num_threads(1)
+        if arm in ARMS:
+            model = work / "runs" / result.stem
+            owsmith.train(work / ARMS[arm], MODEL, model, seed=seed, **settings)
+        report = owsmith.evaluate(model, [work / f"{name}.jsonl" for name in TEST_SETS])
+        result.parent.mkdir(exist_ok=True)
+        result.write_text(json.dumps(report))
+    return json.loads(result.read_bytes())["utterances"]
 
 
-def main(work: Path, seed: int, steps: int, learning_rate: float) -> None:
-    subprocess.run([sys.executable, SHARED / "trial/make.py", work, "--seed", str(seed)], check=True)
-    write_shard(work / "captions", raw_windows(work / "raw"))
-    for name in ("owsm-v4", "default"):
-        owsmith.build(work / "raw", work / name, recipe=owsmith.load_recipe(name).changed(splits={"dev": 0, "test": 0}))
-        subprocess.run([sys.executable, SHARED / "trial/score.py", work, work / name], check=True)
-    tests, models = [write_test_set(work, name) for name in TEST_SETS], {"untuned": MODEL}
-    for name in ("captions", "owsm-v4", "default"):
-        owsmith.train(
-            work / name,
-            MODEL,
-            work / f"{name}-run",
-            steps=steps,
-            batch_size=8,
-            learning_rate=learning_rate,
-            seed=seed,
-            progress=True,
-        )
-        models[name] = work / f"{name}-run"
-    print(f"{hardware()}\n| | WER | {' | '.join(TEST_SETS)} | less the default's | loops |")
-    for name, model in models.items():
-        report = owsmith.evaluate(model, tests, against=None if name == "default" else models["default"])
-        cells = [format_wer(report), *(format_wer(report["by_source"][str(test)]) for test in tests)]
-        gap = (
-            f"{format_wer(report['difference'], '+')}, p {report['difference']['wer_p']}" if "against" in report else ""
-        )
-        print(f"| {name} | {' | '.join(cells)} | {gap} | {report['repetition_failures']} |", flush=True)
+def resampled_wer(runs: list[list[dict]], test_set: str, rng: np.random.Generator) -> np.ndarray:
+    """Return an arm's mean WER, and after it that in each resample of both the utterances and the training seeds.
+
+    Every arm gets the same resamples of the utterances, so that differences are paired.
+    """
+    rows = [[row for row in run if Path(row["source"]).stem.startswith(test_set)] for run in runs]
+    errors, words = np.array([[row["errors"] for row in run] for run in rows]), [row["words"] for row in rows[0]]
+
+    def draws(size: int, rng: np.random.Generator) -> np.ndarray:
+        return np.vstack([np.ones(size), rng.multinomial(size, np.full(size, 1 / size), RESAMPLES)])
+
+    utterances = draws(len(words), np.random.default_rng(0))
+    return (draws(len(runs), rng) @ errors * utterances).sum(1) / len(runs) / (utterances @ words)
+
+
+def with_interval(values: np.ndarray, sign: str = "") -> str:
+    low, high = np.quantile(values[1:], (0.025, 0.975))
+    return f"{values[0]:{sign}.1%} ({low:{sign}.1%} to {high:{sign}.1%})"
+
+
+def print_results(runs_by_arm: dict[str, list[list[dict]]]) -> None:
+    for test_set in (*TEST_SETS, ""):
+        rng = np.random.default_rng(1)
+        wer = {arm: resampled_wer(runs, test_set, rng) for arm, runs in runs_by_arm.items()}
+        print(f"\n{test_set or 'both'}\n| Labels | WER | Less the default corpus's | Share of the true labels' gain |")
+        for arm, values in wer.items():
+            gain = (wer["untuned"] - values) / (wer["untuned"] - wer["true"])
+            cells = with_interval(values), with_interval(values - wer["default"], "+"), with_interval(gain)
+            print(f"| {arm} | {' | '.join(cells)} |")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, required=True)
-    parser.add_argument("--steps", type=int, default=150)
-    parser.add_argument("--learning-rate", type=float, default=2e-5)
+    parser.add_argument("work", type=Path)
+    parser.add_argument("--seed", type=int, required=True, help="of the scenes and the faults")
+    parser.add_argument("--steps", type=int, default=30)
+    parser.add_argument("--batch-size", type=int, default=4)
+    parser.add_argument("--jobs", type=int, default=2, help="runs at once, each on one core")
     arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        main(Path(scratch), arguments.seed, arguments.steps, arguments.learning_rate)
+    work = arguments.work.absolute()
+    print(hardware())
+    if not (work / "truth.json").exists():
+        work.mkdir(parents=True)
+        write_data(work, arguments.seed)
+    build_corpora(work)
+    runs = [("untuned", 0), *((arm, seed) for seed in TRAINING_SEEDS for arm in ARMS)]
+    settings = {"steps": arguments.steps, "batch_size": arguments.batch_size}
+    runs_by_arm = defaultdict(list)
+    with ProcessPoolExecutor(arguments.jobs) as pool:
+        results = pool.map(partial(scored_utterances, work=work, settings=settings), runs)
+        for (arm, _), utterances in zip(runs, results, strict=True):
+            runs_by_arm[arm].append(utterances)
+    print_results(runs_by_arm)
