@@ -38,7 +38,8 @@ def describe(trial: Path, corpus: Path) -> str:
     whole, translations = table.pop("all"), table.pop("translations", None)
     captioned = {name: row for name, row in table.items() if not name.endswith(WITHOUT_RIGHT_CAPTIONS)}
     lowest, condition = min((row["yield"], name) for name, row in captioned.items())
-    estimate = format_label_error(manifest.estimated_label_error, manifest.estimated_label_error_interval)
+    interval = manifest.estimated_label_error_interval
+    estimate = format_label_error(manifest.estimated_label_error, interval) if interval else "nothing"
     text = f"true {whole['label error']:.2%}, estimated {estimate}, segment error {whole['segment error']:.2%}"
     text += f", yield {whole['yield']:.1%}, lowest {lowest:.0%} ({condition}), {whole['faults']} faults"
     text += f", {manifest.seconds['kept'] / 60:.1f} min kept"

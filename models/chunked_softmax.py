@@ -111,7 +111,8 @@ class _ChunkedSoftmax(torch.autograd.Function):
                 1, tokens[rows], (log_probs[rows].exp() * scale + grad_log_probs[rows]).to(states.dtype)
             )
             grad_states[rows] = grad_logits @ weight
-            grad_weight += (grad_logits.T @ states[rows])[:vocabulary_size]
+            if ctx.needs_input_grad[2]:  # under LoRA the head is frozen
+                grad_weight += (grad_logits.T @ states[rows])[:vocabulary_size]
             grad_bias += grad_logits.sum(0)[:vocabulary_size]
             if projection is not None:
                 grad_projection += (grad_projected[rows].T @ probabilities)[:, :vocabulary_size]

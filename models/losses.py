@@ -18,20 +18,23 @@ from owsmith.models.networks.whisper import Whisper
 from owsmith.models.tokens.multitask import CtcExample, DecoderExample
 
 _PROMPT_PADDING = -1
+_MAX_NEGATED_LOG_PROB = -1e-6  # keeps log(1 - p) finite
 _PAD_TO_MULTIPLE = {"cpu": 1, "cuda": 32}  # a GPU's attention makes a new plan for each new length
 
 
 class LabelCounts(NamedTuple):
-    """The number of clips in a batch that have each kind of label. The losses are divided by these."""
+    """The number of clips in a batch that have each kind of label, and of their target tokens."""
 
     targets: int
     transcripts: int
+    tokens: int
 
     @classmethod
     def of(cls, examples: Sequence[DecoderExample | CtcExample]) -> LabelCounts:
         return cls(
             targets=sum(example.target is not None for example in examples),
             transcripts=sum(example.transcript is not None for example in examples),
+            tokens=sum(len(example.target or ()) for example in examples),
         )
 
 
@@ -61,6 +64,20 @@ def _label_smoothing_loss(head: nn.Linear, states: Tensor, labels: Tensor, smoot
     log_prob_total = (mean_logits - log_normaliser).sum() * head.out_features
     entropy = -(1 - smoothing) * math.log(1 - smoothing) - smoothing * math.log(off_label)
     return -(1 - smoothing - off_label) * log_probs.sum() - off_label * log_prob_total - entropy * len(labels)
+
+
+def _whisper_loss(head: nn.Linear, states: Tensor, examples: Sequence[DecoderExample]) -> Tensor:
+    """Return the summed cross-entropy of the targets. For speech, a `speech_label` accepts any token but no-speech."""
+    labels: list[int] = []
+    is_negated = np.zeros(len(states), bool)
+    for example in examples:
+        first = len(labels)
+        labels += example.target or []
+        if example.target and example.speech_label:
+            labels[first], is_negated[first] = example.speech_label
+    log_probs = chunked_softmax(head, states, _to_device(labels, states.device)[:, None]).log_probs[:, 0]
+    log_complements = torch.log(-torch.expm1(log_probs.clamp(max=_MAX_NEGATED_LOG_PROB)))
+    return -torch.where(_to_device(is_negated, states.device).bool(), log_complements, log_probs).sum()
 
 
 def min_ctc_frames(label: Sequence[int]) -> int:
@@ -115,9 +132,10 @@ def _attention_loss(network: Whisper | Owsm, encoded: Tensor, examples: Sequence
         scored_positions.append(np.arange(first, first + len(target)))
     states = network.decoder(inputs, encoded).flatten(0, 1)
     states = states.index_select(0, _to_device(np.concatenate(scored_positions), device))
+    if isinstance(network, Whisper):
+        return _whisper_loss(network.decoder.output, states, examples)
     labels = _to_device(np.concatenate(targets), device)
-    smoothing = 0.0 if isinstance(network, Whisper) else network.config.label_smoothing
-    return _label_smoothing_loss(network.decoder.output, states, labels, smoothing)
+    return _label_smoothing_loss(network.decoder.output, states, labels, network.config.label_smoothing)
 
 
 def _decoder_losses(
@@ -180,8 +198,13 @@ def losses(
 ) -> dict[str, Tensor]:
     """Return the training loss under the key `loss`, and its `attention` and `ctc` terms where the network has several.
 
+    `token_loss` is the loss of the final output for each target token, where the others are for each clip.
+
     `specaug_mask` is shaped (batch, frames, mels), and is false at the features that SpecAugment hides. For a
     micro-batch, pass the whole batch's `counts`: the micro-batches' losses then add up to the batch's.
     """
     compute: Any = _self_conditioned_losses if isinstance(network, OwsmCtc) else _decoder_losses
-    return compute(network, audio, examples, specaug_mask, counts or LabelCounts.of(examples))
+    counts = counts or LabelCounts.of(examples)
+    terms = compute(network, audio, examples, specaug_mask, counts)
+    output_loss = next(terms[name] for name in ("attention", "ctc", "loss") if name in terms)
+    return terms | {"token_loss": output_loss.detach() * counts.targets / max(counts.tokens, 1)}

@@ -29,12 +29,14 @@ class Model:
         vocabulary: The tokenizer, with the ids of the special tokens.
         corpora: The corpora that owsmith has trained the model on.
         trained_on: Hashes of the windows of those corpora that the model has seen.
+        card: The model card of the run that made it, which `save_model` writes too.
     """
 
     network: Network
     vocabulary: Vocabulary
     corpora: tuple[CorpusRecord, ...] = ()
     trained_on: TrainedOn = field(default_factory=TrainedOn)
+    card: str = ""
 
     def __post_init__(self) -> None:
         if not (self.vocabulary.has_timestamps or isinstance(self.network, OwsmCtc)):

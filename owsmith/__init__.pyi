@@ -1,6 +1,7 @@
 # The public API. `__init__.py` reads this list, and so do type checkers.
 from .io.config import load_recipe as load_recipe
 from .io.corpus import read_manifest as read_manifest
+from .jobs.run import run_job as run_job
 from .models.checkpoints.layouts import load_encoder as load_encoder
 from .models.checkpoints.layouts import load_model as load_model
 from .models.checkpoints.layouts import save_model as save_model

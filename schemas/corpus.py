@@ -276,3 +276,4 @@ class CorpusRecord:
     path: str
     digest: str  # a hash of its list of shards, so every copy has the same digest
     manifest: Manifest | None
+    licenses: tuple[str, ...] = ()  # of a dataset in another format, which has no manifest

@@ -32,6 +32,8 @@ _TERM_SPELLINGS = {
 }
 _VERSION_SUFFIX = re.compile(r"-\d\.\d$")
 _RECOGNISED_NAME = re.compile(r"CC-BY(-NC)?(-SA)?(-ND)?(-\d\.\d)?|CC0|public-domain")
+# The Hub refuses a card with a version that it does not list.
+_HUB_LICENSE = re.compile(r"CC-BY((-NC)?(-SA|-ND)?-4\.0|(-SA|-NC|-NC-ND|-NC-SA)?-3\.0|(-NC|-NC-SA)?-2\.0|-2\.5)")
 _LIST_SEPARATOR = re.compile(r"[,;|+&\n]|\s(?:and|or|/)\s", re.I)
 
 
@@ -96,6 +98,17 @@ def _strictness(license: str) -> tuple[bool | str, ...]:
 def strictest_license(licenses: Iterable[str]) -> str:
     """Return the most restrictive of some normalised licences."""
     return max(licenses, key=_strictness)
+
+
+def hub_license(license: str) -> str:
+    """Return the Hugging Face Hub's identifier for a normalised licence. `cc` stands for the rest of that family."""
+    if license in (UNSPECIFIED, UNKNOWN):
+        return "unknown"
+    if license == "CC0":
+        return "cc0-1.0"
+    if _HUB_LICENSE.fullmatch(license):
+        return license.lower()
+    return "cc" if license.startswith("CC-BY") and is_recognised(license) else "other"
 
 
 def is_permitted(license: str, permitted: tuple[str, ...]) -> bool:

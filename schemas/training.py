@@ -11,10 +11,11 @@ from pydantic import Field
 from owsmith.schemas.settings import Language, License, SettingsModel, UnitInterval
 from owsmith.schemas.units import Seconds
 
-RUN_VERSION = 1
+RUN_VERSION = 2  # the settings that format 1 lacks are off by default
 RUN_FILE = "run.json"
 MODEL_FOLDER = "model"
 CHECKPOINTS_FOLDER = "checkpoints"
+DATASETS_FOLDER = ".datasets"  # the windows of inputs that are not corpora, until the run is finished
 
 # An experiment is a folder of several runs, which `probe` or `scaling` writes.
 EXPERIMENT_VERSION = 1
@@ -75,16 +76,31 @@ class SpecAugmentSettings(RunSettings):
     time_masks: int = Field(default=10, ge=0, le=100)
 
 
-class TrainSettings(SpecAugmentSettings):
+class FineTuningSettings(SettingsModel):
+    """How the engine treats the weights that a run starts from. Only `owsmith train` offers these."""
+
+    initial_weight: float = Field(default=0.0, ge=0, lt=1)  # the initial weights' share in the final model
+    keep_best: bool = False  # make the final model of the checkpoint with the lowest dev loss
+    lora_rank: int = Field(default=0, ge=0, le=1024)  # train only adapters of this rank; 0 trains every weight
+
+    @staticmethod
+    def of(settings: RunSettings) -> FineTuningSettings:
+        """Return these settings of any run."""
+        return settings if isinstance(settings, FineTuningSettings) else FineTuningSettings()
+
+
+class TrainSettings(FineTuningSettings, SpecAugmentSettings):
     """The settings of `owsmith train`."""
 
-    UNAUGMENTED: ClassVar = {"frequency_masks": 0, "time_masks": 0, "leading_silence": False}
+    UNAUGMENTED: ClassVar = {"frequency_masks": 0, "time_masks": 0, "leading_silence": False, "silence_share": 0.0}
 
     quick_start: bool = False  # initialise a new OWSM for a short run: smaller embeddings, and a CTC bias to the blank
     leading_silence: bool = True  # put a random part of a window's padding before its audio
     prompt_share: UnitInterval = 0.5  # the probability that a window has the previous text as its prompt
     timestamp_share: UnitInterval = 0.5  # the probability that its target has timestamps
     language_share: UnitInterval = 0.5  # the probability that OWSM-CTC is given its language
+    silence_share: float = Field(default=0.0, ge=0, le=0.5)  # of the windows, replaced by generated silence and noise
+    keep_language_id: bool = False  # do not train Whisper's language ID, which would learn to name only these languages
     max_tokens: int = Field(default=768, ge=8)  # in a decoder's sequence, prompt included
 
 
@@ -132,6 +148,7 @@ class HardwareSettings(SettingsModel):
     activation_checkpointing: bool | None = None
     workers: int | None = Field(default=None, ge=1, le=256)  # threads that decode audio, on each rank
     save_minutes: float = Field(default=15, ge=0)  # between checkpoints
+    log_to: Literal["mlflow", "wandb"] | None = None  # a tracking service that gets the metrics too
 
 
 @dataclass(frozen=True)
@@ -148,6 +165,11 @@ class TrainSummary:
         bad_audio: The number of times that a row's audio was unusable.
         dev_accuracy: In pre-training, the fraction of the dev split's masked frames whose unit was predicted.
         dev_commonest: In pre-training, the accuracy of always predicting the commonest unit.
+        token_loss: In `train`, the last step's loss per target token, which is the logarithm of its perplexity.
+        dev_token_loss: The same on the dev split.
+        best_step: With `keep_best` and a dev split, the step that had the lowest `dev_token_loss`. It may be 0.
+        best_dev_loss: That loss.
+        dev_digest: A hash of the corpora that it was measured on.
     """
 
     steps: int = 0
@@ -159,3 +181,8 @@ class TrainSummary:
     bad_audio: int = 0
     dev_accuracy: float | None = None
     dev_commonest: float | None = None
+    token_loss: float | None = None
+    dev_token_loss: float | None = None
+    best_step: int | None = None
+    best_dev_loss: float | None = None
+    dev_digest: str | None = None

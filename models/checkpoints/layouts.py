@@ -5,12 +5,18 @@ import tempfile
 from pathlib import Path
 
 from owsmith.models import hub
-from owsmith.models.checkpoints import espnet, espnet_hubert, hugging_face, native
+from owsmith.models.card import CARD_FILE
+from owsmith.models.checkpoints import espnet, espnet_hubert, faster_whisper, hugging_face, native
 from owsmith.models.model import AnyModel, Model
 from owsmith.models.networks.wavlablm import WavLabLm
 from owsmith.schemas.errors import UserError
 
-_WRITERS = {"owsmith": native.write, "huggingface": hugging_face.write, "espnet": espnet.write}
+_WRITERS = {
+    "owsmith": native.write,
+    "huggingface": hugging_face.write,
+    "espnet": espnet.write,
+    "faster-whisper": faster_whisper.write,
+}
 
 
 def is_hugging_face(path: Path) -> bool:
@@ -77,20 +83,28 @@ def load_encoder(name: str | os.PathLike[str], progress: bool = False) -> WavLab
     return network
 
 
+def check_layout(layout: str) -> None:
+    """Raise `UserError` unless a layout is known, and what writes it is installed."""
+    if layout not in _WRITERS:
+        raise UserError(f"There is no layout {layout}: choose one of {', '.join(_WRITERS)}.")
+    if layout == "faster-whisper":
+        faster_whisper.check_installed()
+
+
 def save_model(model: Model, out: str | os.PathLike[str], layout: str = "owsmith") -> None:
     """Save a model into a folder, which appears whole or not at all.
 
     Args:
         model: The model to save.
         out: A folder that is empty or does not exist yet.
-        layout: "owsmith" for any model, "huggingface" for Whisper, or "espnet" for OWSM and OWSM-CTC.
+        layout: "owsmith" for any model, "huggingface" or "faster-whisper" for Whisper, or "espnet" for OWSM and
+            OWSM-CTC.
 
     Raises:
         UserError: If `out` is taken, or the layout is unknown or cannot hold this model.
     """
     folder = Path(out).absolute()
-    if layout not in _WRITERS:
-        raise UserError(f"There is no layout {layout}: choose one of {', '.join(_WRITERS)}.")
+    check_layout(layout)
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise UserError(f"{out} is there already: name a new folder.")
     folder.parent.mkdir(parents=True, exist_ok=True)
@@ -98,4 +112,6 @@ def save_model(model: Model, out: str | os.PathLike[str], layout: str = "owsmith
         staging = Path(temporary, "model")
         staging.mkdir()
         _WRITERS[layout](model, staging)
+        if model.card:
+            (staging / CARD_FILE).write_text(model.card, "utf-8")
         staging.replace(folder)

@@ -6,13 +6,14 @@ with its configs, since `from_pretrained` fills in random weights for names that
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter
 from torch import Tensor, nn
 
+from owsmith.models.card import CARD_FILE
 from owsmith.models.checkpoints import hugging_face
 from owsmith.models.checkpoints.tensor_files import ShardedTensorReader, write_tensor_shard
 from owsmith.models.checkpoints.weight_names import stored_names
@@ -111,6 +112,8 @@ def read(folder: Path) -> AnyModel:
     load_weights(
         model.network, {name: weights.shards.rows(name) for name in weights.shards.names}, weights.stored_names
     )
+    if isinstance(model, Model) and (folder / CARD_FILE).exists():
+        return replace(model, card=(folder / CARD_FILE).read_text("utf-8", "replace"))
     return model
 
 

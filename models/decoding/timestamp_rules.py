@@ -26,15 +26,16 @@ class TimestampRules:
         earliest: Seconds,
         text_required_until: Tensor,
         suppressed: Sequence[int] = (),
+        may_be_empty: Sequence[int] = (),
     ) -> None:
         """Start with empty hypotheses, whose first timestamp is `earliest` or later.
 
         `text_required_until` has a timestamp token for each row. A segment that opens before it may not be left empty.
-        The `suppressed` tokens are never written.
+        The `suppressed` tokens are never written. Even Whisper may end at once in the rows of `may_be_empty`.
         """
         rows, device = len(text_required_until), text_required_until.device
         self.vocabulary, self.timestamps, self.is_first_step = vocabulary, timestamps, True
-        self.text_required_until = text_required_until[:, None]
+        self.text_required_until, self.may_be_empty = text_required_until[:, None], list(may_be_empty)
         self.suppressed = torch.tensor([*vocabulary.suppressed, *suppressed], dtype=torch.long, device=device)
         self.timestamp_ids = torch.arange(vocabulary.times.start, vocabulary.times.stop, device=device)
         self.last_timestamp = torch.full((rows, 1), vocabulary.time_token(earliest), device=device)
@@ -83,7 +84,9 @@ class WhisperTimestampRules(TimestampRules):
     def log_probs(self, logits: Tensor) -> Tensor:
         vocabulary, times = self.vocabulary, self.vocabulary.times
         if self.is_first_step:
+            end_logits = logits[self.may_be_empty, vocabulary.end]
             logits[:, [vocabulary.space, vocabulary.end]] = -math.inf
+            logits[self.may_be_empty, vocabulary.end] = end_logits
         self._enforce_pairs(logits.index_fill_(1, self.suppressed, -math.inf))
         if self.timestamps:
             forbidden = self.in_segment & self.after_timestamp

@@ -149,6 +149,7 @@ class WindowDecoder:
         ctc_log_probs: Tensor | None,
         windows: list[WindowRequest],
         primers: list[list[int]],
+        may_be_silent: list[bool],
         temperature: float,
     ) -> list[Hypothesis]:
         """Search once at `temperature`, and return a hypothesis for each window. This overwrites `audio_kv`."""
@@ -165,6 +166,7 @@ class WindowDecoder:
             offset,
             torch.tensor(required, device=self.device),
             suppressed=() if decoding.digits else vocabulary.digit_tokens,
+            may_be_empty=[row for row, clip in enumerate(row_clips) if may_be_silent[clip]],
         )
         ctc = None
         if ctc_log_probs is not None and isinstance(vocabulary, OwsmVocabulary) and not temperature:
@@ -209,7 +211,10 @@ class WindowDecoder:
             pending_windows, pending_primers = [windows[clip] for clip in pending], [primers[clip] for clip in pending]
             if any(attempts):  # a search overwrites the keys and values, and few windows need a second one
                 audio_kv, ctc_log_probs = self._encode(pending_windows)
-            hypotheses = self._search(audio_kv, ctc_log_probs, pending_windows, pending_primers, temperature)
+            may_be_silent = [any(silence_signs[clip]) for clip in pending]
+            hypotheses = self._search(
+                audio_kv, ctc_log_probs, pending_windows, pending_primers, may_be_silent, temperature
+            )
             failed = []
             for clip, hypothesis in zip(pending, hypotheses, strict=True):
                 is_unlikely = hypothesis.mean_score < _MIN_MEAN_LOG_PROB

@@ -18,12 +18,21 @@ from owsmith.schemas.units import Seconds
 MAX_PROMPT_TOKENS = 223  # half of Whisper's positions, less one; the end of a longer prompt is kept
 
 
+class SpeechLabel(NamedTuple):
+    """Whether a clip holds speech, which a decoder tells by the probability of its no-speech token."""
+
+    no_speech_token: int
+    is_speech: bool
+
+
 class DecoderExample(NamedTuple):
     """The tokens of one training clip for Whisper or OWSM."""
 
     context: list[int]  # the prompt and <sos>, which the loss does not score
     target: list[int] | None  # the decoder's target, ending in <eos>; None to give the clip no attention loss
     transcript: list[int] | None  # the CTC target; None if the spoken words are unknown
+    # If set, the target's first token is only an input, and its place scores whether the clip holds speech.
+    speech_label: SpeechLabel | None = None
 
 
 class CtcExample(NamedTuple):
@@ -86,6 +95,20 @@ def decoder_example(
     return DecoderExample(
         context_tokens(vocabulary, prompt), [*target, vocabulary.end], _transcript_tokens(vocabulary, row)
     )
+
+
+def without_language_id(vocabulary: Vocabulary, example: DecoderExample, row: Row, timestamps: bool) -> DecoderExample:
+    """Return an example that teaches whether there is speech, but not which language it is in.
+
+    Silence then also teaches the decoder to write nothing when it is given a language, as it is in decoding.
+    """
+    assert vocabulary.no_speech is not None
+    is_speech, target = row["task"] != "nospeech", example.target
+    if not is_speech:
+        language = row["language"] if row["language"] in vocabulary.languages else next(iter(vocabulary.languages))
+        opening = vocabulary.time_token(0.0) if timestamps else vocabulary.no_timestamps
+        target = [*vocabulary.language_and_task(language), opening, vocabulary.end]
+    return example._replace(target=target, speech_label=SpeechLabel(vocabulary.no_speech, is_speech))
 
 
 def ctc_example(vocabulary: OwsmVocabulary, row: Row, language: bool = True, previous: bool = True) -> CtcExample:

@@ -13,7 +13,7 @@ from typing import Annotated
 
 import typer
 
-from owsmith.cli import auditing, corpora, models, studies, training
+from owsmith.cli import auditing, corpora, jobs, models, studies, training
 from owsmith.io.logs import log_to_file
 from owsmith.schemas.errors import DryRun, UserError
 
@@ -51,6 +51,7 @@ app.command()(corpora.verify)
 app.command()(corpora.takedown)
 app.command()(training.train)
 app.command()(training.evaluate)
+app.command()(jobs.run)
 app.command()(models.transcribe)
 app.command()(models.align)
 app.command()(models.convert)

@@ -1,5 +1,6 @@
 """The `audit` and `review` subcommands: their options, the audit's printed summary, and its `--fail-under` gates."""
 
+import json
 import posixpath
 import sys
 from typing import Annotated, Any, NamedTuple
@@ -7,11 +8,20 @@ from typing import Annotated, Any, NamedTuple
 import typer
 
 import owsmith
-from owsmith.cli.options import AllowPipes, License, Runner, Workers, flag, option
+from owsmith.cli.options import (
+    GATE_FAILED_STATUS,
+    AllowPipes,
+    AsJson,
+    License,
+    Runner,
+    Workers,
+    flag,
+    option,
+    print_json,
+)
 from owsmith.schemas.errors import UserError
 from owsmith.schemas.label_error import format_label_error
 
-_GATE_FAILED_STATUS = 3  # An error exits with 1, and bad usage with 2.
 _GATE_DESCRIPTIONS = {"right": "of the checked lines are right", "kept": "of the hours are kept"}
 _MAX_PRINTED_FINDINGS = 5
 
@@ -150,6 +160,7 @@ def audit(
     allow_pipes: AllowPipes = False,
     workers: Workers = None,
     runner: Runner = "local",
+    as_json: AsJson = False,
 ) -> None:
     """Report what is wrong with a speech dataset.
 
@@ -175,11 +186,14 @@ def audit(
         beam_options=context.obj,
         progress=True,
     )
-    _print_audit(report, out)
+    if as_json:
+        print_json(report)
+    else:
+        _print_audit(report, out)
     failures = _gate_failures(report, gates)
     if failures:
         print(f"owsmith: {'; '.join(failures)}.", file=sys.stderr)
-        raise typer.Exit(_GATE_FAILED_STATUS)
+        raise typer.Exit(GATE_FAILED_STATUS)
 
 
 def review(
@@ -189,12 +203,15 @@ def review(
     ] = None,
     port: Annotated[int, option("N", "The port to listen on.", "any free one")] = 0,
     browser: Annotated[bool, flag("--browser/--no-browser", "Open the page in the default browser.")] = True,
+    as_json: AsJson = False,
 ) -> None:
     """Hear a corpus or an audit in a browser, and keep, drop or correct its lines.
 
     Each decision is saved at once to overrides.csv in that folder, which the next build or audit there honours. The
     page is served to this machine only, until Ctrl-C.
     """
-    owsmith.review(
-        folder, media=media or (), port=port, open_browser=browser, on_ready=lambda address: print(address, flush=True)
-    )
+
+    def announce(address: str) -> None:
+        print(json.dumps({"address": address}) if as_json else address, flush=True)
+
+    owsmith.review(folder, media=media or (), port=port, open_browser=browser, on_ready=announce)

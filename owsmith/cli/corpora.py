@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import owsmith
-from owsmith.cli.options import AllowPipes, License, Runner, Workers, flag, option, split_list
+from owsmith.cli.options import AllowPipes, AsJson, License, Runner, Workers, flag, option, print_json, split_list
 from owsmith.schemas.crawl import OTHER_LANGUAGES, CrawlSettings, WantedCaptions
 from owsmith.schemas.errors import UserError
 
@@ -70,6 +70,7 @@ def crawl(
     refresh: Annotated[
         bool, flag("--refresh", "Read finished lists again for new videos, and check doubtful refusals again.")
     ] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Download Creative Commons speech and captions from YouTube.
 
@@ -90,7 +91,10 @@ def crawl(
         yt_dlp_options=tuple(context.obj),
     )
     summary = owsmith.crawl(seeds or [], out, settings, dry_run=dry_run, refresh=refresh, progress=True)
-    print_crawl(summary, out, dry_run)
+    if as_json:
+        print_json(summary)
+    else:
+        print_crawl(summary, out, dry_run)
 
 
 def build(
@@ -183,6 +187,7 @@ def build(
     allow_pipes: AllowPipes = False,
     workers: Workers = None,
     runner: Runner = "local",
+    as_json: AsJson = False,
 ) -> None:
     """Build a speech corpus, or add to one.
 
@@ -215,7 +220,10 @@ def build(
         beam_options=context.obj,
         progress=True,
     )
-    print_build(manifest, out)
+    if as_json:
+        print_json(manifest)
+    else:
+        print_build(manifest, out)
     if not manifest.windows:
         raise UserError(
             f"Nothing was kept, mostly as {manifest.main_reason or 'there is no input'}: "
@@ -223,7 +231,10 @@ def build(
         )
 
 
-def verify(corpus: Annotated[str, typer.Argument(metavar="CORPUS", help="A corpus that owsmith built.")]) -> None:
+def verify(
+    corpus: Annotated[str, typer.Argument(metavar="CORPUS", help="A corpus that owsmith built.")],
+    as_json: AsJson = False,
+) -> None:
     """Check a corpus's files against its manifest.
 
     It compares each file's size and SHA-256, and exits with 1 if any is missing, changed or unexpected.
@@ -231,7 +242,10 @@ def verify(corpus: Annotated[str, typer.Argument(metavar="CORPUS", help="A corpu
     from owsmith.cli.corpus_reports import print_verification
 
     problems = owsmith.verify(corpus)
-    print_verification(problems, owsmith.read_manifest(corpus))
+    if as_json:
+        print_json({"problems": problems})
+    else:
+        print_verification(problems, owsmith.read_manifest(corpus))
     if problems:
         raise UserError(f"{corpus} is not as it was built: copy or build it again.")
 
@@ -251,6 +265,7 @@ def takedown(
         option("DIR", "A corpus's cache of alignments and scores, if it has moved since the build. May be repeated."),
     ] = None,
     workers: Workers = None,
+    as_json: AsJson = False,
 ) -> None:
     """Remove a video or a channel from corpora and crawls.
 
@@ -261,7 +276,10 @@ def takedown(
     report = owsmith.takedown(
         folders, videos=video or (), channels=channel or (), evidence=evidence or (), workers=workers
     )
-    print_takedown(report)
+    if as_json:
+        print_json(report)
+    else:
+        print_takedown(report)
     if report.not_found:
         raise UserError(
             f"{', '.join(report.not_found)} is in none of these folders, so nothing was removed for it: "
@@ -274,6 +292,7 @@ def demo(
         str, option("DIR", "The folder for the sample, its corpus, the audit report and the training run.")
     ] = "owsmith-demo",
     workers: Workers = None,
+    as_json: AsJson = False,
 ) -> None:
     """Build, audit and train on a bundled sample.
 
@@ -282,4 +301,8 @@ def demo(
     from owsmith.cli.corpus_reports import print_demo
 
     print("The sample's voices are synthetic. The first run downloads about 820 MB of models.", file=sys.stderr)
-    print_demo(owsmith.demo(out, workers=workers, progress=True), out)
+    manifest = owsmith.demo(out, workers=workers, progress=True)
+    if as_json:
+        print_json(manifest)
+    else:
+        print_demo(manifest, out)

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import owsmith
-from owsmith.cli.options import BeamSize, ModelName, flag, option
+from owsmith.cli.options import AsJson, BeamSize, ModelName, flag, option, print_json
 from owsmith.cli.transcripts import check_stream_format, check_unused, output_paths, write_transcripts
 from owsmith.schemas.errors import UserError
 from owsmith.schemas.transcript import TRANSCRIPT_FORMATS, Decoding
@@ -60,11 +60,12 @@ def transcribe(
     batch_size: Annotated[
         int | None, option("N", "The 30 s windows to decode per batch.", "what fits in memory")
     ] = None,
+    as_json: AsJson = False,
 ) -> None:
     """Transcribe or translate audio files."""
     from owsmith.transcription.formats import check_format
 
-    format = check_format(format)
+    format = check_format("json" if as_json else format)
     words = words or format in ("ctm", "textgrid")
     if words and to:
         raise UserError("A translation's words are not spoken, and have no times: leave out --to, or the word times.")
@@ -108,6 +109,7 @@ def align(
     ] = None,
     device: InferenceDevice = "auto",
     precision: InferencePrecision = "auto",
+    as_json: AsJson = False,
 ) -> None:
     """Find when each word of a text is spoken."""
     from owsmith.io import storage
@@ -115,7 +117,7 @@ def align(
 
     suffix = posixpath.splitext(out or "")[1][1:].lower()
     is_one_file = suffix in TRANSCRIPT_FORMATS
-    format = check_format(format or (suffix if is_one_file else "json"))
+    format = check_format("json" if as_json else format or (suffix if is_one_file else "json"))
     alignment = owsmith.align(audio, text, language=language, device=device, precision=precision, progress=True)
     if not out:
         check_stream_format(format, len(alignment.names))
@@ -133,8 +135,12 @@ def convert(
     model: ModelName,
     out: Annotated[str, option("DIR", "A new folder for the converted model.")],
     layout: Annotated[
-        str, option("NAME", "The checkpoint layout: owsmith, huggingface (Whisper only) or espnet (OWSM only).")
+        str,
+        option("NAME", "The checkpoint layout: owsmith; huggingface or faster-whisper for Whisper; espnet for OWSM."),
     ] = "owsmith",
+    as_json: AsJson = False,
 ) -> None:
-    """Convert a checkpoint for owsmith, transformers or ESPnet."""
+    """Convert a checkpoint for owsmith, transformers, faster-whisper or ESPnet."""
     owsmith.save_model(owsmith.load_model(model, progress=True), out, layout)
+    if as_json:
+        print_json({"out": out, "layout": layout})

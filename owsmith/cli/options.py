@@ -1,8 +1,11 @@
 """The options that several subcommands share, and helpers for declaring and parsing options."""
 
+import json
 from typing import Annotated, Any
 
 import typer
+
+GATE_FAILED_STATUS = 3  # An error exits with 1, and bad usage with 2.
 
 
 def option(metavar: str, help: str, default: str = "", *, name: str | None = None) -> Any:
@@ -32,6 +35,15 @@ def split_list(text: str | None) -> list[str] | None:
     return [entry.strip() for entry in text.split(",") if entry.strip()]
 
 
+def print_json(result: object) -> None:
+    """Print a public function's result, as `--json` asks."""
+    from owsmith.schemas.results import to_json
+
+    print(json.dumps(to_json(result), indent=2), flush=True)
+
+
+AsJson = Annotated[bool, flag("--json", "Print the full result as JSON.")]
+
 # Building and auditing
 
 Workers = Annotated[int | None, option("N", "The number of worker processes on each machine.", "one per CPU core")]
@@ -57,6 +69,12 @@ ModelName = Annotated[
 Corpora = Annotated[
     list[str], typer.Argument(metavar="CORPUS...", help="Corpora in Parquet or Shar format: folders, s3:// or gs://.")
 ]
+Datasets = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="INPUT...", help="Corpora, or any input of `build`, such as a manifest, which is used unfiltered."
+    ),
+]
 RunFolder = Annotated[str, option("RUN", "The folder for checkpoints and logs: a new one, or a run to resume.")]
 Languages = Annotated[str | None, option("LIST", "Use only these languages, such as en,de.", "all")]
 Steps = Annotated[int | None, option("N", "The number of optimiser steps in the whole run.", _SIZED_DEFAULT)]
@@ -81,4 +99,3 @@ MicroBatch = Annotated[
     ),
 ]
 BeamSize = Annotated[int, option("N", "The beam size; 1 is greedy decoding.")]
-AsJson = Annotated[bool, flag("--json", "Print the full report as JSON instead of tables.")]

@@ -1,6 +1,5 @@
 """The subcommands for research studies: `pretrain`, `probe` and `scaling`."""
 
-import json
 from collections.abc import Callable
 from typing import Annotated, Any
 
@@ -21,6 +20,7 @@ from owsmith.cli.options import (
     Steps,
     TrainingPrecision,
     option,
+    print_json,
     split_list,
 )
 from owsmith.cli.training import report_run
@@ -38,7 +38,7 @@ def _print_report(
     if not is_main_rank():
         return
     if as_json:
-        print(json.dumps(report, indent=2))
+        print_json(report)
     else:
         print_tables(report, out)
 
@@ -75,6 +75,7 @@ def pretrain(
     device: Device = None,
     precision: TrainingPrecision = None,
     micro_batch: MicroBatch = None,
+    as_json: AsJson = False,
 ) -> None:
     """Pre-train a self-supervised WavLabLM encoder.
 
@@ -100,7 +101,7 @@ def pretrain(
         micro_batch=micro_batch,
         progress=True,
     )
-    report_run(summary, out)
+    report_run(summary, out, as_json)
 
 
 def probe(

@@ -1,14 +1,14 @@
 """The subcommands `train` and `evaluate`."""
 
-import json
 from typing import Annotated
 
 import owsmith
 from owsmith.cli.options import (
+    AllowPipes,
     AsJson,
     BatchSize,
     BeamSize,
-    Corpora,
+    Datasets,
     Device,
     Languages,
     LearningRate,
@@ -21,22 +21,25 @@ from owsmith.cli.options import (
     TrainingPrecision,
     flag,
     option,
+    print_json,
     split_list,
 )
 from owsmith.schemas.errors import UserError
 
 
-def report_run(summary: owsmith.TrainSummary, out: str) -> None:
+def report_run(summary: owsmith.TrainSummary, out: str, as_json: bool) -> None:
     """Print a training run's summary. Under torchrun, only rank 0 prints."""
     from owsmith.cli.training_reports import print_training
     from owsmith.trainer.engine.distributed import is_main_rank
 
-    if is_main_rank():
+    if is_main_rank() and as_json:
+        print_json(summary)
+    elif is_main_rank():
         print_training(summary, out)
 
 
 def train(
-    corpora: Corpora,
+    corpora: Datasets,
     model: Annotated[
         str,
         option(
@@ -91,6 +94,12 @@ def train(
     workers: Annotated[
         int | None, option("N", "The number of threads that decode audio, per rank.", "set by the CPU cores")
     ] = None,
+    lora_rank: Annotated[
+        int | None, option("N", "Train only LoRA adapters of this rank, such as 16, and merge them.", "every weight")
+    ] = None,
+    log_to: Annotated[str | None, option("NAME", "Send the metrics to mlflow or wandb too.")] = None,
+    allow_pipes: AllowPipes = False,
+    as_json: AsJson = False,
 ) -> None:
     """Train or fine-tune a Whisper, OWSM or OWSM-CTC model.
 
@@ -119,9 +128,12 @@ def train(
         compile=compile,
         activation_checkpointing=activation_checkpointing,
         workers=workers,
+        lora_rank=lora_rank,
+        log_to=log_to,
+        allow_pipes=allow_pipes,
         progress=True,
     )
-    report_run(summary, out)
+    report_run(summary, out, as_json)
 
 
 def _parse_snr(text: str | None) -> list[float]:
@@ -134,7 +146,7 @@ def _parse_snr(text: str | None) -> list[float]:
 
 def evaluate(
     model: ModelName,
-    corpora: Corpora,
+    corpora: Datasets,
     as_json: AsJson = False,
     against: Annotated[
         str | None, option("MODEL", "Compare with this model on the same windows, by a paired bootstrap.")
@@ -158,10 +170,11 @@ def evaluate(
         str | None,
         option("NAME", "The compute precision: fp32, bf16, fp16, int8 or int7.", "set by the model and device"),
     ] = None,
+    allow_pipes: AllowPipes = False,
 ) -> None:
-    """Measure a model's WER, BLEU and other metrics on corpora.
+    """Measure a model's WER, BLEU and other metrics on corpora or datasets.
 
-    Each metric comes with a 95% bootstrap confidence interval.
+    Each metric comes with a 95% bootstrap confidence interval. The JSON has each utterance's texts and errors too.
     """
     snr_db = _parse_snr(snr)
     report = owsmith.evaluate(
@@ -177,10 +190,11 @@ def evaluate(
         ctc_weight=ctc_weight,
         device=device or "auto",
         precision=precision or "auto",
+        allow_pipes=allow_pipes,
         progress=True,
     )
     if as_json:
-        print(json.dumps(report, indent=2))
+        print_json(report)
     else:
         from owsmith.cli.training_reports import print_evaluation
 

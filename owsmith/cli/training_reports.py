@@ -15,11 +15,19 @@ _MAX_HYPOTHESIS_CHARS = 60
 def print_training(summary: TrainSummary, out: str) -> None:
     """Print a run's steps and losses, any windows or steps that it skipped, and where its model is."""
     losses = {"loss": summary.loss, "dev loss": summary.dev_loss}
+    if summary.token_loss is not None:
+        losses = {"loss per token": summary.token_loss, "dev loss per token": summary.dev_token_loss}
     loss_text = "".join(f", {name} {value:.4g}" for name, value in losses.items() if value is not None)
     print(f"{summary.steps:,} steps on {summary.audio_seconds / 3600:,.2f} hours of audio{loss_text}")
     if summary.dev_accuracy is not None:
         print(
             f"{summary.dev_accuracy:.1%} of dev's masked units are right; the commonest is {summary.dev_commonest:.1%}"
+        )
+    if summary.best_step == 0:
+        print("No step did better on the dev split than the initial model, so the model has its weights")
+    elif summary.best_step not in (None, summary.steps):
+        print(
+            f"Step {summary.best_step:,} did best on the dev split ({summary.best_dev_loss:.4g}), and is the one kept"
         )
     if summary.skipped_steps:
         print(f"{summary.skipped_steps:,} steps were skipped, as their gradient was not finite")

@@ -9,14 +9,14 @@ from owsmith.schemas.errors import UserError
 from owsmith.schemas.recipe import BUILT_IN_RECIPES, Recipe, merge_tables, read_built_in, validate_recipe
 
 
-def read_toml(path: str | os.PathLike[str], advice: str = "give a TOML file") -> dict[str, Any]:
+def read_toml(path: str | os.PathLike[str], advice: str = "give a TOML file", kind: str = "recipe") -> dict[str, Any]:
     """Parse a TOML file without validating it. If it cannot be opened, the error message ends with `advice`."""
     try:
         return tomllib.loads(storage.read_bytes(storage.absolute(path)).decode("utf-8-sig"))
     except FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError:
-        raise UserError(f"There is no recipe {path}: {advice}.") from None
+        raise UserError(f"There is no {kind} {path}: {advice}.") from None
     except ValueError as error:
-        raise UserError(f"The recipe {path} is not valid TOML in UTF-8: {error}.") from None
+        raise UserError(f"The {kind} {path} is not valid TOML in UTF-8: {error}.") from None
 
 
 def load_recipe(recipe: str | os.PathLike[str] | Recipe = "default") -> Recipe:

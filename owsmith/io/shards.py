@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import islice, pairwise
 from tarfile import TarError
 from typing import BinaryIO
@@ -28,6 +28,13 @@ def _normalise_row(row: Row) -> Row:
     languages = {name: to_iso639_3(row[name]) for name in ("language", "target_language") if row.get(name)}
     defaults = {"task": row.get("task") or "asr", "text": row.get("text") or "", "duration": row["duration"] or 0.0}
     return _NULL_ROW | row | languages | defaults
+
+
+def has_window_columns(path: str) -> bool:
+    """Return whether a Parquet file has the columns of a shard. A damaged one passes, and fails when it is read."""
+    with suppress(ValueError), storage.open_to_read(path, read_ahead=False) as file:
+        return set(_REQUIRED_COLUMNS) <= set(pq.read_schema(file).names)
+    return True
 
 
 class ParquetShard:

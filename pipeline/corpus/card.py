@@ -1,25 +1,16 @@
 """Generate a corpus's dataset card, README.md."""
 
 import json
-import re
 from typing import Any
 
 import yaml
 
 from owsmith.io.config import load_recipe
+from owsmith.io.markdown import escape_markdown, markdown_table
 from owsmith.language.codes import to_short_code
 from owsmith.schemas.corpus import SPLITS, UNLABELLED, Manifest
 from owsmith.schemas.label_error import format_label_error
-from owsmith.schemas.licenses import UNSPECIFIED
-
-
-def _escape_markdown(text: str) -> str:
-    """Escape a name from the user or the input, so that Markdown shows it as plain text."""
-    return re.sub(r"[^\w .-]", lambda match: f"&#{ord(match[0])};", text)
-
-
-def _markdown_table(header: list[str], rows: list[list[str]]) -> str:
-    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
+from owsmith.schemas.licenses import UNSPECIFIED, hub_license
 
 
 def _format_hours(seconds: float) -> str:
@@ -40,6 +31,8 @@ def _front_matter(manifest: Manifest) -> dict[str, Any]:
         "task_categories": ["automatic-speech-recognition"],
         "language": [to_short_code(language) for language in languages],
     }
+    if licenses := sorted(set(map(hub_license, manifest.licenses))):
+        metadata["license"] = licenses[0] if len(licenses) == 1 else licenses
     configs = [config("default", languages, "*"), *(config(name, [name], name) for name in languages)]
     if any(split == UNLABELLED for split, _ in present):
         files = [{"split": "train", "path": f"data/{UNLABELLED}/*/*.parquet"}]
@@ -53,19 +46,19 @@ def _settings_rows(manifest: Manifest) -> list[list[str]]:
     """Return the table rows that say how the corpus was built. Only non-default recipe settings are listed."""
     default = load_recipe().model_dump(mode="json")
     changed = [
-        [f"`{table}.{name}`", _escape_markdown(json.dumps(value, ensure_ascii=False))]
+        [f"`{table}.{name}`", escape_markdown(json.dumps(value, ensure_ascii=False))]
         for table, values in manifest.recipe.items()
         for name, value in values.items()
         if value != default[table][name]
     ]
     test_sets = [
-        f"{_escape_markdown(test_set.name)} ({test_set.sentences:,} sentences)" for test_set in manifest.exclusions
+        f"{escape_markdown(test_set.name)} ({test_set.sentences:,} sentences)" for test_set in manifest.exclusions
     ]
     return [
         ["Recipe", f"the default{', but for the settings below' if changed else ''}; `recipe.toml` has all of it"],
         *changed,
         ["Formats", ", ".join(manifest.formats)],
-        ["Licence of files that state none", _escape_markdown(manifest.license or UNSPECIFIED)],
+        ["Licence of files that state none", escape_markdown(manifest.license or UNSPECIFIED)],
         ["Test sets kept out", ", ".join(test_sets) or "none"],
     ]
 
@@ -85,7 +78,7 @@ def _label_error_section(manifest: Manifest) -> str:
 An estimated {overall} of the transcribed text is wrong. Brackets hold 95% intervals. The estimate comes from models,
 and misses errors that cannot be heard, such as of spelling. `label_error` has it for each window.
 
-{_markdown_table(["Language", "Estimated label error", "Hours of speech"], rows)}
+{markdown_table(["Language", "Estimated label error", "Hours of speech"], rows)}
 """
 
 
@@ -95,14 +88,14 @@ def dataset_card(manifest: Manifest) -> str:
         [language, *(_format_hours(splits.get(split, 0)) for split in manifest.splits)]
         for language, splits in manifest.kept.items()
     ]
-    licenses = [[_escape_markdown(name), _format_hours(seconds)] for name, seconds in manifest.licenses.items()]
+    licenses = [[escape_markdown(name), _format_hours(seconds)] for name, seconds in manifest.licenses.items()]
     reasons = [[reason, _format_hours(seconds)] for reason, seconds in manifest.seconds.items()]
     pairs = [
         [language, target, _format_hours(seconds)]
         for language, targets in manifest.translated.items()
         for target, seconds in targets.items()
     ]
-    translations = f"\n## Translations\n\n{_markdown_table(['From', 'To', 'Hours'], pairs)}\n" if pairs else ""
+    translations = f"\n## Translations\n\n{markdown_table(['From', 'To', 'Hours'], pairs)}\n" if pairs else ""
     has_teacher = manifest.recipe.get("relabel", {}).get("model")
     pseudo_labels = " or, where `label_source` is `model`, a recogniser's transcripts" if has_teacher else ""
     return f"""---
@@ -117,18 +110,18 @@ The labels are the recordings' own captions{pseudo_labels}, cleaned, then timed 
 
 ## How it was made
 
-{_markdown_table(["Setting", "Value"], _settings_rows(manifest))}
+{markdown_table(["Setting", "Value"], _settings_rows(manifest))}
 
 ## Hours
 
-{_markdown_table(["Language", *manifest.splits], languages)}
+{markdown_table(["Language", *manifest.splits], languages)}
 
 No channel is in two splits, unless its source had put it there.
 `splits.parquet` has every split that a channel has had.
 {_label_error_section(manifest)}{translations}
 ## Licences
 
-{_markdown_table(["Licence", "Hours"], licenses)}
+{markdown_table(["Licence", "Hours"], licenses)}
 
 CC BY asks you to credit each source, and to say what was changed: pass `attribution.csv` on with any copy. Each row
 gives its `license`, `author` and `source_url` too. `unspecified` marks files that came with no metadata, whose
@@ -136,7 +129,7 @@ rights were not checked.
 
 ## Where the input went
 
-{_markdown_table(["Outcome", "Hours"], reasons)}
+{markdown_table(["Outcome", "Hours"], reasons)}
 
 `ledger/` has the outcome of each recording and each caption line.
 """

@@ -23,7 +23,7 @@ _PLACEHOLDER_SECONDS: Seconds = 1.0  # stands for audio of unknown length that i
 _MAX_TRANSCRIPT_OVERLAP_SECONDS: Seconds = 1.0
 
 
-def _shift_cues(cues: Sequence[Cue], part_span: Span) -> list[Cue]:
+def shift_cues(cues: Sequence[Cue], part_span: Span) -> list[Cue]:
     """Convert a part's cues to the recording's time. A lone cue without times covers the whole part.
 
     So does one that is as long as the part: its times say where a clip was cut from.
@@ -63,7 +63,7 @@ class ConcatenatedAudio:
         translations = []
         for part, span in self.parts:
             for translation in part.translations:
-                translations.append(replace(translation, cues=tuple(_shift_cues(translation.cues, span))))
+                translations.append(replace(translation, cues=tuple(shift_cues(translation.cues, span))))
         return translations
 
     def cues(self) -> list[Cue]:
@@ -87,7 +87,7 @@ class ConcatenatedAudio:
         """Return all parts' cues, without timed ones that repeat another's words and start, to a tenth of a second."""
         distinct: dict[object, Cue] = {}
         for part, span in self.parts:
-            for cue in _shift_cues(part.cues, span):
+            for cue in shift_cues(part.cues, span):
                 key = (round(cue.span.start, 1), *split_words(cue.text)) if cue.span else len(distinct)
                 distinct.setdefault(key, cue)
         return list(distinct.values())

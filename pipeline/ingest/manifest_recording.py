@@ -46,7 +46,7 @@ def _existing_sidecars(media_path: str) -> list[str]:
         return []
 
 
-def _apply_metadata(recording: Recording, permitted: tuple[str, ...], default_license: str) -> Recording:
+def apply_metadata(recording: Recording, permitted: tuple[str, ...] | None, default_license: str) -> Recording:
     """Apply the sidecars of all of the recording's audio files, and resolve its licence."""
     if recording.parts:
         # Being listed in a manifest does not free a download from the licence in its own metadata.
@@ -58,7 +58,7 @@ def _apply_metadata(recording: Recording, permitted: tuple[str, ...], default_li
 
 def describe_manifest_recording(recording: Recording, permitted: tuple[str, ...], default_license: str) -> Recording:
     """Fill in a joined recording's licence, duration and file fingerprint, and give it a fault if it has no text."""
-    recording = _apply_metadata(recording, permitted, default_license)
+    recording = apply_metadata(recording, permitted, default_license)
     if not recording.parts:
         return recording
     fault = recording.fault
@@ -72,4 +72,4 @@ def describe_crashed_manifest_recording(
     recording: Recording, permitted: tuple[str, ...], default_license: str
 ) -> Recording:
     """Describe a recording whose audio killed the worker, without opening that audio again."""
-    return mark_crashed(_apply_metadata(recording, permitted, default_license))
+    return mark_crashed(apply_metadata(recording, permitted, default_license))

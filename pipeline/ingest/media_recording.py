@@ -198,7 +198,7 @@ def describe_crashed_recording(
     return mark_crashed(resolve_license(_recording_from_metadata(group)[0], permitted, default_license))
 
 
-def describe_recording(group: FileGroup, permitted: tuple[str, ...], default_license: str) -> Recording | None:
+def describe_recording(group: FileGroup, permitted: tuple[str, ...] | None, default_license: str) -> Recording | None:
     """Build a group's recording from its metadata and its media file's header, with the first fault that is found.
 
     `permitted` lists the licences that the recipe accepts, and `default_license` goes to files that state none.

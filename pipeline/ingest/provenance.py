@@ -48,14 +48,15 @@ def merge_provenance(recording: Recording, others: Iterable[Recording]) -> Recor
     return add_provenance(recording, licenses, splits)
 
 
-def resolve_license(recording: Recording, permitted: tuple[str, ...], default_license: str) -> Recording:
+def resolve_license(recording: Recording, permitted: tuple[str, ...] | None, default_license: str) -> Recording:
     """Choose the strictest stated licence, or `default_license` (from `--license`) if none is stated.
 
     A stated licence that is neither permitted nor the default gives the recording the fault `UNLICENSED`, which
-    replaces any other fault.
+    replaces any other fault. With `permitted` None, any licence is.
     """
     stated = _accumulated_licenses(recording)
-    refused = [name for name in stated if not is_permitted(name, (*permitted, default_license))]
+    allowed = (*(stated if permitted is None else permitted), default_license)
+    refused = [name for name in stated if not is_permitted(name, allowed)]
     license = strictest_license(refused or stated or [default_license])
     # If the licence is unknown because the metadata could not be read, that fault says more.
     has_unreadable_metadata = recording.fault and recording.fault.reason in (Reason.BAD_METADATA, Reason.TOO_LARGE)

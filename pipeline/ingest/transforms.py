@@ -3,8 +3,7 @@
 import posixpath
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import replace
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import apache_beam as beam
@@ -13,21 +12,18 @@ from owsmith.io import storage
 from owsmith.pipeline.ingest import unread
 from owsmith.pipeline.ingest.archives import batch_key, unpack_audio
 from owsmith.pipeline.ingest.credits import Credit, add_credit, corpus_credits, credit_key
-from owsmith.pipeline.ingest.detect import files_read_with, read_utterances
 from owsmith.pipeline.ingest.discover import ListingTask, OtherFile, list_task, listing_tasks
-from owsmith.pipeline.ingest.join import join_key, join_utterances, share_provenance
+from owsmith.pipeline.ingest.join import join_key, join_utterances
 from owsmith.pipeline.ingest.manifest_recording import describe_crashed_manifest_recording, describe_manifest_recording
 from owsmith.pipeline.ingest.manifests import ManifestFile, Utterance
-from owsmith.pipeline.ingest.media_files import FileGroup, usual_sidecar_paths
+from owsmith.pipeline.ingest.media_files import FileGroup
 from owsmith.pipeline.ingest.media_recording import (
-    add_sidecar_provenance,
     describe_crashed_recording,
     describe_recording,
     make_ids_unique,
-    recording_from_path,
     recording_name,
 )
-from owsmith.pipeline.ingest.provenance import assign_channel, merge_provenance
+from owsmith.pipeline.ingest.text_sources import choose_text_source, key_file, key_manifest, read_once
 from owsmith.pipeline.runtime.parallel_map import CHEAP_BATCH_SIZE, parallel_map
 from owsmith.pipeline.runtime.pool import apply_to_value
 from owsmith.pipeline.runtime.shuffle import CoGroupByKey, Flatten, GroupByKey, Reshuffle
@@ -35,85 +31,6 @@ from owsmith.schemas.licenses import UNSPECIFIED, normalise_license
 from owsmith.schemas.recipe import Recipe
 from owsmith.schemas.recording import Recording
 from owsmith.schemas.units import Seconds
-
-_real_folder = lru_cache(maxsize=1024)(storage.real_path)
-
-
-def _file_key(folder: str, name: str) -> str:
-    """Return a key that is equal for all paths to a file, through whichever links to its folder."""
-    return ascii(storage.join(_real_folder(folder), name))
-
-
-def _key_manifest(manifest: ManifestFile) -> tuple[str, ManifestFile]:
-    return _file_key(*posixpath.split(manifest.path)), manifest
-
-
-def _key_file(file: FileGroup | OtherFile) -> tuple[str, FileGroup | OtherFile]:
-    return _file_key(file.folder, file.name if isinstance(file, OtherFile) else file.media or file.stem), file
-
-
-def _key_by_audio(utterance: Utterance) -> tuple[str, Utterance]:
-    """Key an utterance by its audio. For a plain file, the key is the same as that of the file's group."""
-    recording = utterance.recording
-    locations = [part.audio for part in recording.parts]
-    if locations and locations[0].kind == "file":
-        return _file_key(*posixpath.split(recording.path)), utterance
-    return ascii((recording.id, *locations)), utterance
-
-
-def _outermost(copies: Iterable[Any]) -> Any:
-    """Of the manifests or file groups that overlapping inputs give for one file, return the outermost input's."""
-    return min(copies, key=lambda copy: (copy.root, copy.folder))
-
-
-def _read_once(
-    keyed_copies: tuple[str, Iterable[ManifestFile]], allow_pipes: bool
-) -> Iterator[tuple[str, Utterance | None]]:
-    """Read a manifest once, however many overlapping inputs hold it, and yield its utterances by their audio.
-
-    Each archive or table that it uses is yielded with None, so that it is not reported as unread.
-    """
-    _, copies = keyed_copies
-    manifest = replace(_outermost(copies), allow_pipes=allow_pipes)
-    used_paths = set(files_read_with(manifest))
-    for utterance in read_utterances(manifest):
-        used_paths.update(part.audio.path for part in utterance.recording.parts if part.audio.kind in ("tar", "ark"))
-        yield _key_by_audio(utterance)
-    yield from ((_file_key(*posixpath.split(path)), None) for path in sorted(used_paths))
-
-
-def _add_other_entries(group: FileGroup, entries: list[Recording]) -> FileGroup:
-    """Give a media file the licences, splits, speaker and credit of the other entries for it."""
-    entries = sorted(entries, key=lambda entry: (entry.channel_id, entry.author or "", entry.source_url or ""))
-    best_credited = max(entries, key=lambda entry: (bool(entry.author), bool(entry.source_url)))
-    summary = replace(merge_provenance(best_credited, entries), parts=(), channel_is_stated=False)
-    return replace(group, other_entries=assign_channel(summary, entries))
-
-
-def _choose_text_source(_: str, joined: dict[str, Iterable[Any]]) -> Iterator[FileGroup | Utterance | OtherFile]:
-    """Yield either the file group or the manifest entries for one audio file, so that it is used only once.
-
-    The file's own captions are preferred to a manifest's text, and that to no text. The licences and splits of
-    whichever is dropped carry over to the other. Any other file is yielded if no manifest uses it.
-    """
-    files, uses = list(joined["files"]), list(joined["uses"])
-    groups, utterances = [file for file in files if isinstance(file, FileGroup)], list(filter(None, uses))
-    if not (groups or utterances):
-        if not uses:
-            yield _outermost(files)
-        return
-    if len(groups) == 1 and not utterances:
-        yield groups[0]
-        return
-    entries = [recording_from_path(group) for group in groups]
-    if groups and (groups[0].captions or not utterances):
-        yield _add_other_entries(_outermost(groups), entries + [utterance.recording for utterance in utterances])
-        return
-    if groups:
-        # Sidecars with the usual names are read later. Only the folder's listing shows those in another letter case.
-        unusual = [path for path in groups[0].sidecars if path not in usual_sidecar_paths(entries[0].path)]
-        entries.append(add_sidecar_provenance(entries[0], unusual)[0])
-    yield from share_provenance(utterances, entries)
 
 
 def _group_by_parent(inputs: Iterable[str]) -> list[list[str]]:
@@ -192,17 +109,17 @@ class ListRecordings(beam.PTransform):
         utterances = (
             files
             | _only_instances(ManifestFile)
-            | "Key manifests" >> beam.Map(_key_manifest)
+            | "Key manifests" >> beam.Map(key_manifest)
             | "Group manifests" >> GroupByKey()
-            | "Read" >> beam.FlatMap(_read_once, self._allow_pipes)
+            | "Read" >> beam.FlatMap(read_once, self._allow_pipes)
         )
         keyed = (
-            files | beam.Filter(lambda found: not isinstance(found, ManifestFile)) | "Key files" >> beam.Map(_key_file)
+            files | beam.Filter(lambda found: not isinstance(found, ManifestFile)) | "Key files" >> beam.Map(key_file)
         )
         chosen = (
             {"files": keyed, "uses": utterances}
             | CoGroupByKey()
-            | beam.FlatMapTuple(_choose_text_source).with_output_types(Any)
+            | beam.FlatMapTuple(choose_text_source).with_output_types(Any)
         )
         if self._unread_report:
             counts = (

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from owsmith.schemas.units import SAMPLE_RATE
-from owsmith.trainer.evaluation.noise import pink_noise, scale_to_snr
+from owsmith.trainer.data.noise import pink_noise, scale_to_snr
 
 _PENTATONIC_SEMITONES = (0, 2, 4, 7, 9)
 _SPEEDS = (0.85, 1.2)

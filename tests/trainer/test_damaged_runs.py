@@ -25,7 +25,7 @@ def runs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs")
     corpus = mixed_corpus(folder / "corpus")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("owsmith.trainer.engine.run._write_final_model", lambda _: None)
+        patch.setattr("owsmith.trainer.engine.run.write_final_model", lambda _: None)
         train(corpus, folder / "killed")
     train(corpus, shutil.copytree(folder / "killed", folder / "finished"))
     return corpus, folder / "killed", folder / "finished"

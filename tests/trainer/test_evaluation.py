@@ -17,10 +17,10 @@ from owsmith.language.normalise import normalised_words
 from owsmith.models.tokens.owsm import train_vocabulary
 from owsmith.schemas.transcript import Segment
 from owsmith.trainer.data.index import LanguagePair
+from owsmith.trainer.data.noise import add_pink_noise
 from owsmith.trainer.evaluation import metrics
 from owsmith.trainer.evaluation.biasing import BiasingList
 from owsmith.trainer.evaluation.bootstrap import paired_differences, summarise
-from owsmith.trainer.evaluation.noise import add_pink_noise
 from owsmith.trainer.evaluation.scoring import ScoredWindow
 
 

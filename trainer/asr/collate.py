@@ -16,14 +16,21 @@ from owsmith.models.networks.features import WINDOW_FRAMES
 from owsmith.models.networks.owsm_ctc import PREFIX_FRAMES, OwsmCtcConfig
 from owsmith.models.networks.presets import Config, Network
 from owsmith.models.networks.whisper import WhisperConfig
-from owsmith.models.tokens.multitask import CtcExample, DecoderExample, ctc_example, decoder_example
+from owsmith.models.tokens.multitask import (
+    CtcExample,
+    DecoderExample,
+    ctc_example,
+    decoder_example,
+    without_language_id,
+)
 from owsmith.models.tokens.owsm import OwsmVocabulary
 from owsmith.models.tokens.vocabulary import Vocabulary
 from owsmith.schemas.corpus import Row
 from owsmith.schemas.training import TrainSettings
 from owsmith.schemas.units import FULL_SCALE, SAMPLE_RATE, WINDOW_SAMPLES, Seconds
-from owsmith.trainer.data.audio import read_pcm16
+from owsmith.trainer.data.audio import read_pcm16, to_pcm16
 from owsmith.trainer.data.loader import PositionedRow
+from owsmith.trainer.data.noise import random_nonspeech
 from owsmith.trainer.data.spec_augment import spec_augment
 from owsmith.trainer.data.window_hashes import hashes_to_store
 from owsmith.trainer.engine.task import BAD_AUDIO, OVER_LONG, Batch
@@ -95,7 +102,14 @@ class AsrCollator:
                 answer = example.target
                 break
         fitted = DecoderExample(example.context, answer, self._ctc_target_if_it_fits(example.transcript))
-        return fitted, fitted != example
+        is_over_long = fitted != example
+        if self.settings.keep_language_id and isinstance(self.config, WhisperConfig):
+            fitted = without_language_id(self.vocabulary, fitted, row, with_timestamps)
+        return fitted, is_over_long
+
+    def _is_silence_due(self, position: int) -> bool:
+        """Return whether a position gets generated silence. They are evenly spaced, so a short run has its share."""
+        return int((position + 1) * self.settings.silence_share) > int(position * self.settings.silence_share)
 
     def _tokenize(self, row: Row, shift: Seconds, rng: np.random.Generator) -> tuple[DecoderExample | CtcExample, bool]:
         """Tokenize a row whose audio starts `shift` into the window, with or without its prompt and timestamps.
@@ -121,13 +135,17 @@ class AsrCollator:
         total_samples = 0
         for slot, (position, row) in enumerate(rows):
             rng = np.random.default_rng([position, self.settings.seed])
-            pcm = read_pcm16(row)
+            is_generated = self._is_silence_due(position)
+            pcm = to_pcm16(random_nonspeech(rng)) if is_generated else read_pcm16(row)
+            if is_generated:
+                row = row | {"task": "nospeech", "text": ""}
             windows[slot] = 0
             offset = 0
             if pcm is not None:
                 if self.settings.leading_silence:
                     offset = int(rng.integers(WINDOW_SAMPLES - len(pcm) + 1))
                 windows[slot, offset : offset + len(pcm)] = pcm
+            if pcm is not None and not is_generated:
                 total_samples += len(pcm)
                 hashes += hashes_to_store(row, pcm)
             example, is_over_long = self._tokenize(row, offset / SAMPLE_RATE, rng)

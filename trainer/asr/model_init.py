@@ -19,6 +19,7 @@ from owsmith.models.tokens.vocabulary import Vocabulary
 from owsmith.models.tokens.whisper import WhisperVocabulary
 from owsmith.models.upstream import absolute_model_name
 from owsmith.schemas.errors import UserError
+from owsmith.schemas.training import TrainSettings
 from owsmith.trainer.asr.cmvn import estimate_cmvn
 from owsmith.trainer.asr.tokenizer import train_tokenizer_on_index
 from owsmith.trainer.asr.warm_start import warm_start
@@ -76,7 +77,7 @@ class ModelInit:
                 origins[key] = absolute_model_name(value)
         return origins
 
-    def _load_for_fine_tuning(self, index: DatasetIndex, progress: Progress) -> Model:
+    def _load_for_fine_tuning(self, index: DatasetIndex, lora: bool, progress: Progress) -> Model:
         """Load the trained model, and enlarge its embeddings and output layers if it gains tokens."""
         if self.init_from or self.tokenizer:
             raise UserError(f"{self.model} has weights and a tokenizer: with --from or --tokenizer, name a preset.")
@@ -86,6 +87,8 @@ class ModelInit:
         vocabulary = _with_special_tokens(model.vocabulary, model.network.config, index)
         if vocabulary.size == model.vocabulary.size:
             return replace(model, vocabulary=vocabulary)
+        if lora:
+            raise UserError(f"{self.model} must learn new language tokens, which LoRA cannot: leave out --lora-rank.")
         enlarged = create_model(model.network.config, vocabulary)
         warm_start(model, enlarged)
         return replace(model, network=enlarged.network, vocabulary=vocabulary)
@@ -129,9 +132,13 @@ class ModelInit:
             estimate_cmvn(network.features, index)
         return model
 
-    def create(self, index: DatasetIndex, seed: int, progress: Progress) -> tuple[Model, TrainRecipe]:
+    def create(self, index: DatasetIndex, settings: TrainSettings, progress: Progress) -> tuple[Model, TrainRecipe]:
         """Return the initial model for the training rows in `index`, and the hyperparameters that suit it."""
-        torch.manual_seed(seed)
-        config = self._new_config
-        model = self._create_new(config, index, progress) if config else self._load_for_fine_tuning(index, progress)
-        return model, recipe_for(self.name, model.network.config, is_trained=not config)
+        torch.manual_seed(settings.seed)
+        config, lora = self._new_config, bool(settings.lora_rank)
+        if config and lora:
+            raise UserError("LoRA adapts a trained model: name one as the --model, or leave out --lora-rank.")
+        model = (
+            self._create_new(config, index, progress) if config else self._load_for_fine_tuning(index, lora, progress)
+        )
+        return model, recipe_for(self.name, model.network.config, is_trained=not config, lora=lora)

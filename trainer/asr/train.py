@@ -11,14 +11,16 @@ from owsmith.models.networks.owsm_ctc import OwsmCtc
 from owsmith.models.networks.presets import Config
 from owsmith.models.tokens.vocabulary import Vocabulary
 from owsmith.schemas.errors import UserError
-from owsmith.schemas.training import TrainSettings, TrainSummary
+from owsmith.schemas.training import DATASETS_FOLDER, TrainSettings, TrainSummary
 from owsmith.trainer.asr.collate import AsrCollator
 from owsmith.trainer.asr.model_init import ModelInit, apply_quick_start
 from owsmith.trainer.asr.tokenizer import check_character_coverage
 from owsmith.trainer.data.corpora import Corpus
+from owsmith.trainer.data.datasets import open_inputs
 from owsmith.trainer.data.index import DatasetIndex, restrict_to_vocabulary
+from owsmith.trainer.data.packed_dataset import PackedDataset
 from owsmith.trainer.engine.hyperparameters import resolve_settings
-from owsmith.trainer.engine.run import parse_settings, run_task
+from owsmith.trainer.engine.run import local_folder, parse_settings, run_task
 from owsmith.trainer.engine.task import SplitIndexes, index_train_split
 
 
@@ -55,11 +57,13 @@ class AsrTask:
         self, corpora: Sequence[Corpus], requested: TrainSettings, world_size: int, progress: Progress
     ) -> tuple[Model, SplitIndexes, TrainSettings]:
         full_index = index_train_split(corpora, requested)
-        model, recipe = self.model_init.create(full_index, requested.seed, progress)
+        model, recipe = self.model_init.create(full_index, requested, progress)
         indexes = _indexes_for_model(corpora, full_index, model, progress)
         settings = resolve_settings(recipe, requested, indexes.train.rows, world_size)
         if settings.layer_drop and isinstance(model.network, OwsmCtc):
             raise UserError("OWSM-CTC's layers each have a part to play: leave layer_drop at 0.")
+        if settings.silence_share and model.vocabulary.no_speech is None:
+            raise UserError("The model has no token for silence: leave silence_share at 0.")
         if settings.quick_start and recipe.from_scratch and not self.model_init.init_from:
             apply_quick_start(model.network)
         return model, indexes, settings
@@ -81,19 +85,21 @@ def train(
     init_from: storage.StrPath | None = None,
     tokenizer: storage.StrPath | Vocabulary | None = None,
     recipe: storage.StrPath | None = None,
+    allow_pipes: bool = False,
     progress: bool = False,
     **settings: Any,
 ) -> TrainSummary:
     """Train or fine-tune a Whisper, OWSM or OWSM-CTC model. The same call resumes a run that was stopped.
 
     Args:
-        corpora: The folder or address of a corpus, or several of them.
+        corpora: Corpora, or any other input of `build`, whose utterances are used whole and unfiltered.
         model: A preset's name or a config, to train a new model; or a hub name, a folder or a run, to fine-tune.
         out: The run's local folder. The final model is written to `model/` inside it.
         init_from: A trained model from which to warm-start a new one.
         tokenizer: For a new model, a vocabulary, or a model whose tokenizer to use. By default an OWSM trains its own,
             and a Whisper takes that of `init_from`.
         recipe: A TOML file of settings.
+        allow_pipes: Whether a manifest may run commands.
         progress: Whether to show progress on standard error.
         **settings: Any setting in docs/training.md, such as `steps` or `device`. These override the recipe file's.
 
@@ -105,4 +111,9 @@ def train(
     """
     requested, hardware = parse_settings(TrainSettings, recipe, settings)
     task = AsrTask(ModelInit(model, init_from, tokenizer))
-    return run_task(task, corpora, out, requested, hardware, progress)
+    cache = str(local_folder(out) / DATASETS_FOLDER)
+    opened = [
+        each if isinstance(each, Corpus) else PackedDataset(each, cache, Progress(progress))
+        for each in open_inputs(corpora, allow_pipes)
+    ]
+    return run_task(task, opened, out, requested, hardware, progress)

@@ -2,12 +2,13 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from owsmith.io import storage
-from owsmith.io.corpus import is_corpus_folder, read_manifest, shard_files
+from owsmith.io.corpus import UnfinishedCorpus, is_corpus, is_corpus_folder, read_manifest, shard_files
 from owsmith.io.shar import shar_archive
+from owsmith.io.shards import has_window_columns
 from owsmith.schemas.corpus import CorpusRecord, Manifest
 from owsmith.schemas.errors import UserError
 
@@ -21,16 +22,19 @@ class ShardFile(NamedTuple):
     sha256: str  # from the manifest; empty in a plain folder
 
 
-@dataclass(frozen=True)
 class Corpus:
-    """An opened corpus: the provenance record that a model stores, and the shards to read."""
+    """An opened corpus: the provenance record that a model stores, and the shards to read from `folder`."""
 
-    record: CorpusRecord
-    shards: tuple[ShardFile, ...]
+    def __init__(self, record: CorpusRecord, folder: str, shards: Sequence[ShardFile] = ()) -> None:
+        self.record, self.folder, self._shards = record, folder, shards
 
     @property
     def path(self) -> str:
         return self.record.path
+
+    def shards(self) -> Sequence[ShardFile]:
+        """Return the shards, which are then ready to be read."""
+        return self._shards
 
 
 def _shards_in_manifest(path: str, manifest: Manifest) -> list[ShardFile]:
@@ -44,7 +48,7 @@ def _shards_in_manifest(path: str, manifest: Manifest) -> list[ShardFile]:
     return shards
 
 
-def _shards_in_plain_folder(path: str) -> list[ShardFile]:
+def shards_in_plain_folder(path: str) -> list[ShardFile]:
     """List the Parquet files under `data/<split>/`, in a folder that has no manifest."""
     data_folder = storage.join(path, "data")
     shards = []
@@ -70,11 +74,25 @@ def _open_corpus(path: str) -> Corpus:
         shards = _shards_in_manifest(path, manifest)
     else:
         manifest = None
-        shards = _shards_in_plain_folder(path) if "data" in folders else []
+        shards = shards_in_plain_folder(path) if "data" in folders else []
         if not shards:
             raise UserError(f"{path} is not a corpus: make one from it with `owsmith build`.")
     digest = hashlib.sha256(json.dumps(shards).encode()).hexdigest()
-    return Corpus(CorpusRecord(path, digest, manifest), tuple(shards))
+    return Corpus(CorpusRecord(path, digest, manifest), path, shards)
+
+
+def is_packed_corpus(path: str) -> bool:
+    """Return whether `open_corpora` is the way to read a path, which may also be a dataset in another format."""
+    if not storage.is_folder(path):
+        return False
+    folders, files = storage.list_folder(path)
+    try:
+        return all(file.kind != "audio" for file in shard_files(read_manifest(path)))
+    except UnfinishedCorpus:
+        if "ledger" in folders or is_corpus(folders, files):
+            return True
+    shards = shards_in_plain_folder(path) if "data" in folders else []
+    return bool(shards) and has_window_columns(storage.join(path, shards[0].path))
 
 
 def open_corpora(paths: storage.Paths) -> list[Corpus]:

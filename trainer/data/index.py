@@ -77,7 +77,7 @@ class DatasetIndex:
     A run stores this in surveys.json, so the names of the fields are part of the run's format.
     """
 
-    corpora: tuple[str, ...]  # their paths
+    corpora: tuple[str, ...]  # the folders of their shards
     filter: RowFilter
     barred: tuple[LanguagePair, ...] = ()  # language pairs that are left out, because the model has no tokens for them
     pieces: tuple[RowGroup, ...] = ()  # the row groups that have usable rows
@@ -184,7 +184,7 @@ def _with_counts(index: DatasetIndex, corpora: Sequence[Corpus], split: str) -> 
     """Fill an index that has only its filters with the counts of every shard of `split`."""
     shards = []
     for corpus_number, corpus in enumerate(corpora):
-        shards += [(corpus_number, file) for file in corpus.shards if index.includes_shard(file, split)]
+        shards += [(corpus_number, file) for file in corpus.shards() if index.includes_shard(file, split)]
     total = _RowCounts()
     with ThreadPoolExecutor(_READER_THREADS) as pool:
         for counts in pool.map(lambda shard: _count_shard(index, *shard), shards):
@@ -206,7 +206,7 @@ def build_index(
     # The filter may be a whole `RunSettings`, of which the index stores only these fields.
     row_filter = RowFilter(**{name: getattr(row_filter, name) for name in RowFilter.model_fields})
     empty = DatasetIndex(
-        tuple(corpus.path for corpus in corpora), row_filter, tuple(excluded_pairs), only_speech=only_speech
+        tuple(corpus.folder for corpus in corpora), row_filter, tuple(excluded_pairs), only_speech=only_speech
     )
     index = _with_counts(empty, corpora, split)
     max_hours = row_filter.language_hours

@@ -7,7 +7,7 @@ stored as safetensors, and nothing is pickled, either on disk or between ranks.
 import json
 import math
 import shutil
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -17,12 +17,14 @@ from pydantic import TypeAdapter
 from torch import Tensor
 
 from owsmith.io.storage import fsync
+from owsmith.models.card import CARD_FILE
 from owsmith.models.checkpoints import native
 from owsmith.models.checkpoints.tensor_files import ShardedTensorReader, write_tensor_shard
 from owsmith.models.checksums import checksums_of
 from owsmith.models.hub import checkpoints_of
 from owsmith.models.model import AnyModel, weights_of
-from owsmith.schemas.training import CHECKPOINTS_FOLDER, OWSM_EPOCHS, RunSettings, TrainSummary
+from owsmith.schemas.training import CHECKPOINTS_FOLDER, OWSM_EPOCHS, FineTuningSettings, RunSettings, TrainSummary
+from owsmith.trainer.engine import lora
 from owsmith.trainer.engine.distributed import DistributedContext
 from owsmith.trainer.engine.trainer import Trainer
 
@@ -32,6 +34,10 @@ _ADAM_MOMENTS = ("exp_avg", "exp_avg_sq")
 
 def step_of(checkpoint: Path) -> int:
     return int(checkpoint.name.removeprefix("step-"))
+
+
+def folder_of(run: Path, step: int) -> Path:
+    return run / CHECKPOINTS_FOLDER / f"step-{step:08}"
 
 
 def averaged_steps(settings: RunSettings) -> list[int]:
@@ -80,12 +86,18 @@ def _publish(staging: Path, target: Path) -> None:
     fsync(target.parent)
 
 
-def _optimiser_tensors(model: AnyModel, trainer: Trainer | None) -> dict[str, Tensor]:
-    """Return Adam's moments and step counts under the names `<parameter>.<key>`."""
-    states = trainer.optimiser.state if trainer else {}
-    tensors = {}
-    for name, parameter in model.network.named_parameters():
-        for key, value in states.get(parameter, {}).items():
+def steps_to_keep(settings: RunSettings, summary: TrainSummary) -> set[int]:
+    """Return the steps whose weights the run may still need."""
+    fine_tuning = FineTuningSettings.of(settings)
+    initial = [0] if fine_tuning.initial_weight or fine_tuning.lora_rank else []
+    return {*initial, *averaged_steps(settings), *([] if summary.best_step is None else [summary.best_step])}
+
+
+def _training_state(trainer: Trainer) -> dict[str, Tensor]:
+    """Return any LoRA adapters, and Adam's moments and step counts under the names `<parameter>.<key>`."""
+    tensors = lora.adapter_weights(trainer.network)
+    for name, parameter in trainer.network.named_parameters():
+        for key, value in trainer.optimiser.state.get(parameter, {}).items():
             tensors[f"{name}.{key}"] = value if key in _ADAM_MOMENTS else value.reshape(1)
     return tensors
 
@@ -100,7 +112,8 @@ def save(
 ) -> None:
     """Write a checkpoint for step `summary.steps`. Every rank must call this.
 
-    Under FSDP each rank writes its own shard of every tensor. Otherwise the main rank writes everything.
+    Under FSDP each rank writes its own shard of every tensor. Otherwise the main rank writes everything. LoRA's
+    adapters are merged into the weights, so that the checkpoint is a plain model.
     """
     staging = run / CHECKPOINTS_FOLDER / _STAGING_FOLDER
     writers = dist.world_size if trainer and trainer.plan.parallel == "fsdp" else 1
@@ -108,8 +121,8 @@ def save(
 
     files = []
     if dist.rank < writers:
-        weights = _shards_to_write(weights_of(model.network), dist)
-        optimiser_state = _shards_to_write(_optimiser_tensors(model, trainer), dist)
+        weights = _shards_to_write(lora.merged_weights(trainer.network if trainer else model.network), dist)
+        optimiser_state = _shards_to_write(_training_state(trainer) if trainer else {}, dist)
         files.append(native.write_weights(model.network, weights, staging, dist.rank, writers))
         files.append(write_tensor_shard(optimiser_state, staging, native.OPTIMISER_STEM, dist.rank, writers))
         fsync(*files)
@@ -121,7 +134,7 @@ def save(
             checksums.update(json.loads(encoded))
         (staging / native.SUMMARY_FILE).write_text(json.dumps(asdict(summary), indent=2))
         native.write_without_weights(model, staging, checksums)
-        _publish(staging, run / CHECKPOINTS_FOLDER / f"step-{summary.steps:08}")
+        _publish(staging, folder_of(run, summary.steps))
 
     dist.run_on_main(write_metadata_and_publish)
 
@@ -138,13 +151,18 @@ def _load_into(
         shard[:] = stored.rows(name, first_row, first_row + len(shard))
 
 
-def restore(checkpoint: Path, trainer: Trainer) -> None:
+def restore(checkpoint: Path, model: AnyModel, trainer: Trainer) -> None:
     """Load the weights and the optimiser's state. A rank reads only its own rows, however many ranks wrote them."""
     dist = trainer.dist
-    weights = native.WeightReader(checkpoint, trainer.network)
+    adapters = lora.adapter_weights(trainer.network)
+    # Adapters go with the weights that the run began with, and not with those that they were merged into.
+    weights = native.WeightReader(folder_of(checkpoint.parents[1], 0) if adapters else checkpoint, model.network)
     optimiser_state = ShardedTensorReader(checkpoint, native.OPTIMISER_STEM)
-    for name, tensor in weights_of(trainer.network).items():
+    for name, tensor in lora.base_weights(trainer.network).items():
         _load_into(tensor, weights, name, dist)
+    lora.initialise_adapters(trainer.network, trainer.settings.seed)
+    for name in adapters.keys() & set(optimiser_state.names):
+        _load_into(adapters[name], optimiser_state, name, dist)
     for name, parameter in trainer.network.named_parameters():
         if f"{name}.step" not in optimiser_state.names:  # it has had no update yet
             continue
@@ -156,24 +174,26 @@ def restore(checkpoint: Path, trainer: Trainer) -> None:
         trainer.optimiser.state[parameter] = state
 
 
-def prune(run: Path, steps_to_average: Collection[int], keep_last: int) -> None:
-    """Delete all but the last `keep_last` checkpoints. Those of `steps_to_average` lose only the optimiser's state."""
+def prune(run: Path, kept_steps: Collection[int], keep_last: int) -> None:
+    """Delete all but the last `keep_last` checkpoints. Those of `kept_steps` lose only the optimiser's state."""
     for checkpoint in checkpoints_of(run)[:-keep_last]:
-        if step_of(checkpoint) in steps_to_average:
+        if step_of(checkpoint) in kept_steps:
             for file in checkpoint.glob(f"{native.OPTIMISER_STEM}*"):
                 file.unlink()
         else:  # renamed first, so that a crash never leaves half of a checkpoint
             shutil.rmtree(checkpoint.replace(_reset_staging_folder(run)))
 
 
-def write_average(run: Path, checkpoints: Sequence[Path], target: Path) -> None:
-    """Write to `target` a model whose weights are the mean of those in `checkpoints`."""
-    model = native.read_without_weights(checkpoints[-1])
+def write_average(run: Path, shares: Mapping[Path, float], card: str, target: Path) -> None:
+    """Write to `target` a model whose weights are a weighted mean of checkpoints. The last one gives the rest of it."""
+    model = native.read_without_weights(list(shares)[-1])
     staging = _reset_staging_folder(run)
-    stored = [native.WeightReader(checkpoint, model.network) for checkpoint in checkpoints]
+    stored = [(native.WeightReader(checkpoint, model.network), share) for checkpoint, share in shares.items()]
     mean = {}
     for name in weights_of(model.network):
-        mean[name] = torch.stack([weights.rows(name) for weights in stored]).double().mean(0).float()
+        mean[name] = torch.stack([weights.rows(name).double() * share for weights, share in stored]).sum(0).float()
     native.write_weights(model.network, mean, staging)
     native.write_without_weights(model, staging)
+    if card:  # afterwards, so that it has no checksum and can be edited
+        (staging / CARD_FILE).write_text(card, "utf-8")
     _publish(staging, target)

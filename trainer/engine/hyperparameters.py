@@ -11,6 +11,9 @@ from owsmith.schemas.training import RunSettings, TrainSettings
 _OWSM_KNEE_LR = 5e-5  # from v3.1 on, OWSM's warm-up rises only to this in its first half
 _WHISPER_LR_BY_WIDTH = {384: 1.5e-3, 512: 1e-3, 768: 5e-4, 1024: 2.5e-4, 1280: 1.75e-4}
 _MAX_FINE_TUNING_LR = 3e-4
+_LORA_LR = 1e-3
+_FINE_TUNING_GUARDS: dict[str, Any] = {"keep_best": True}
+_WHISPER_GUARDS: dict[str, Any] = {"silence_share": 0.08, "keep_language_id": True, "initial_weight": 0.0}
 _MIN_BATCH_SIZE = 4
 _MIN_SUBSAMPLING_LR_SCALE = 0.02
 _MIN_FINE_TUNING_LR_SCALE = 0.25
@@ -59,7 +62,7 @@ _OWSM_RECIPES = {
 }
 
 
-def recipe_for(preset: str | None, config: Config, is_trained: bool) -> TrainRecipe:
+def recipe_for(preset: str | None, config: Config, is_trained: bool, lora: bool = False) -> TrainRecipe:
     """Return the fine-tuning recipe for a trained model, and otherwise the preset's own recipe.
 
     OWSM-CTC v3.1, OWLS and any other OWSM without a recipe of its own get that of OWSM v3.1 medium.
@@ -67,7 +70,10 @@ def recipe_for(preset: str | None, config: Config, is_trained: bool) -> TrainRec
     augmentation = TrainSettings.UNAUGMENTED if isinstance(config, WhisperConfig) else {}
     if is_trained:
         peak_lr = min(1e-5 * (768 / config.width) ** 2, _MAX_FINE_TUNING_LR)
-        settings = _linear_warmup(peak_lr, 20_000, 500, batch_size=32, decay="linear", **augmentation).settings
+        if lora:
+            peak_lr = _LORA_LR
+        guards = _FINE_TUNING_GUARDS | (_WHISPER_GUARDS if isinstance(config, WhisperConfig) else {})
+        settings = _linear_warmup(peak_lr, 20_000, 500, batch_size=32, decay="linear", **augmentation | guards).settings
         return TrainRecipe(settings, epochs=3, min_steps=20, from_scratch=False)
     if isinstance(config, WhisperConfig):
         peak_lr = _WHISPER_LR_BY_WIDTH.get(config.width, 1e-3)

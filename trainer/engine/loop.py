@@ -13,11 +13,12 @@ from pathlib import Path
 
 import numpy as np
 import torch
+import xxhash
 
 from owsmith.io.progress import Progress
 from owsmith.models.model import AnyModel, Model
 from owsmith.schemas.errors import UserError
-from owsmith.schemas.training import OWSM_EPOCHS, RunSettings, TrainSummary
+from owsmith.schemas.training import OWSM_EPOCHS, FineTuningSettings, RunSettings, TrainSummary
 from owsmith.trainer.data.index import DatasetIndex
 from owsmith.trainer.data.loader import load_steps
 from owsmith.trainer.engine import checkpoint
@@ -28,6 +29,7 @@ from owsmith.trainer.engine.trainer import Trainer
 _MAX_CONSECUTIVE_BAD_STEPS = 100  # whose gradient is zero or not finite
 _RESUMABLE_CHECKPOINTS = 2  # the latest, and one to fall back on if that is damaged
 _MAX_DEV_WINDOWS = 256
+_MIN_CANDIDATE_CHECKPOINTS = 4
 _MIN_TRAIN_STEPS_PER_DEV_STEP = 20
 
 
@@ -74,17 +76,37 @@ class TrainingLoop:
         init_worker = partial(torch.cuda.set_device, device) if pin_memory else None
         return load_steps(index, settings, steps, plan.micro_batches, collate, plan.workers, init_worker)
 
-    def _validate_if_due(self, step: int) -> dict[str, float]:
-        """Return the dev metrics, or nothing if none are due. Each validation uses the same unaugmented windows."""
-        settings, dev = self.trainer.settings, self.indexes.dev
-        dev_steps = math.ceil(min(dev.rows, _MAX_DEV_WINDOWS) / settings.batch_size)
-        if not dev_steps:
+    @property
+    def _dev_steps(self) -> int:
+        return math.ceil(min(self.indexes.dev.rows, _MAX_DEV_WINDOWS) / self.trainer.settings.batch_size)
+
+    def _validate(self) -> dict[str, float]:
+        """Return the dev metrics, or nothing without a dev split. Each validation uses the same unaugmented windows."""
+        if not self._dev_steps:
             return {}
-        interval = max(settings.steps // OWSM_EPOCHS, _MIN_TRAIN_STEPS_PER_DEV_STEP * dev_steps)
-        if step % interval != 0 and step < settings.steps:
-            return {}
-        results = [self.trainer.validate(batches) for batches in self._load(dev, settings.for_dev(), range(dev_steps))]
-        return {f"dev_{name}": sum(result[name] for result in results) / dev_steps for name in results[0]}
+        loader = self._load(self.indexes.dev, self.trainer.settings.for_dev(), range(self._dev_steps))
+        results = [self.trainer.validate(batches) for batches in loader]
+        return {f"dev_{name}": sum(result[name] for result in results) / len(results) for name in results[0]}
+
+    def _is_validation_due(self, step: int) -> bool:
+        settings = self.trainer.settings
+        interval = max(settings.steps // OWSM_EPOCHS, _MIN_TRAIN_STEPS_PER_DEV_STEP * self._dev_steps, 1)
+        if FineTuningSettings.of(settings).keep_best:  # a short run needs some checkpoints to choose from too
+            interval = min(interval, max(settings.steps // _MIN_CANDIDATE_CHECKPOINTS, 2 * self._dev_steps, 1))
+        return step % interval == 0 or step == settings.steps
+
+    def _restart_best_if_dev_is_new(self) -> None:
+        """Take the present weights as the best so far in a new run, or if other corpora make old losses meaningless."""
+        dev_digest = xxhash.xxh3_64_hexdigest(" ".join(self.indexes.digests).encode())
+        if FineTuningSettings.of(self.trainer.settings).keep_best and self.summary.dev_digest != dev_digest:
+            self.summary = replace(self.summary, best_step=None, best_dev_loss=None, dev_digest=dev_digest)
+            self._note_if_best(self.summary.steps, self._validate())
+
+    def _note_if_best(self, step: int, metrics: dict[str, float]) -> None:
+        """Record a step as the best so far, if the run keeps that and the dev loss in its metrics says so."""
+        loss, best = metrics.get("dev_token_loss", math.inf), self.summary.best_dev_loss
+        if FineTuningSettings.of(self.trainer.settings).keep_best and loss < (math.inf if best is None else best):
+            self.summary = replace(self.summary, best_step=step, best_dev_loss=loss)
 
     def _update_summary(self, step: int, batches: list[Batch], metrics: dict[str, float]) -> dict[str, float]:
         """Add a step to the summary and log its faults. Return the running counts, and this step's seconds of audio."""
@@ -104,6 +126,8 @@ class TrainingLoop:
             steps=step,
             loss=previous.loss if was_skipped else metrics["loss"],
             dev_loss=metrics.get("dev_loss", previous.dev_loss),
+            token_loss=previous.token_loss if was_skipped else metrics.get("token_loss"),
+            dev_token_loss=metrics.get("dev_token_loss", previous.dev_token_loss),
             dev_accuracy=metrics.get("dev_accuracy", previous.dev_accuracy),
             dev_commonest=metrics.get("dev_commonest", previous.dev_commonest),
             audio_seconds=round(previous.audio_seconds + seconds, 3),
@@ -124,8 +148,9 @@ class TrainingLoop:
         metrics = self.trainer.step(step, batches)
         metrics["seconds"] = round(time.monotonic() - started_at, 4)
         metrics["waiting_seconds"] = round(waiting_seconds, 4)
-        metrics |= self._validate_if_due(step)
+        metrics |= self._validate() if self._is_validation_due(step) else {}
         metrics |= self._update_summary(step, batches, metrics)
+        self._note_if_best(step, metrics)
         if self.logger:
             self.logger.write(step, metrics)
         return metrics
@@ -138,14 +163,14 @@ class TrainingLoop:
             self.model = replace(self.model, trained_on=self.model.trained_on.with_hashes(hashes))
             del self.unsaved_hashes[:]
         checkpoint.save(self.run, self.model, self.summary, dist, self.trainer)
-        steps_to_average = checkpoint.averaged_steps(self.trainer.settings)
-        dist.run_on_main(lambda: checkpoint.prune(self.run, steps_to_average, _RESUMABLE_CHECKPOINTS))
+        kept_steps = checkpoint.steps_to_keep(self.trainer.settings, self.summary)
+        dist.run_on_main(lambda: checkpoint.prune(self.run, kept_steps, _RESUMABLE_CHECKPOINTS))
 
     def train(self, save_minutes: float, progress: Progress) -> None:
-        """Take the remaining steps. Save every `save_minutes`, at each step that is averaged, and on a stop signal."""
+        """Take the remaining steps. Save every `save_minutes`, at each step that is kept, and on a stop signal."""
         settings, dist = self.trainer.settings, self.trainer.dist
         steps = range(self.summary.steps, settings.steps)
-        steps_to_average = checkpoint.averaged_steps(settings)
+        self._restart_best_if_dev_is_new()
         bad_steps = 0
         saved_at = started_at = time.monotonic()
         with _defer_stop_signals() as signals, closing(self._load(self.indexes.train, settings, steps)) as loader:
@@ -159,7 +184,7 @@ class TrainingLoop:
                     )
                 is_save_due = time.monotonic() - saved_at >= 60 * save_minutes
                 ranks_stopping, ranks_due = dist.all_reduce_sum([float(bool(signals)), float(is_save_due)])
-                if ranks_stopping or ranks_due or step in steps_to_average:
+                if ranks_stopping or ranks_due or step in checkpoint.steps_to_keep(settings, self.summary):
                     self._save()
                     saved_at = time.monotonic()
                 if ranks_stopping:

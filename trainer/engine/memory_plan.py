@@ -16,11 +16,12 @@ from owsmith.models.networks.wavlablm import STRIDES, UNIT_SAMPLES, WavLabLmConf
 from owsmith.models.networks.whisper import AUDIO_POSITIONS, WhisperConfig
 from owsmith.models.precision import Compute, choose_compute, cpu_supports
 from owsmith.schemas.errors import UserError
-from owsmith.schemas.training import HardwareSettings, PretrainSettings, RunSettings
+from owsmith.schemas.training import FineTuningSettings, HardwareSettings, PretrainSettings, RunSettings
 from owsmith.schemas.units import SAMPLE_RATE
 from owsmith.trainer.engine.distributed import DistributedContext
 
 _STATE_BYTES_PER_PARAMETER = 18  # the weight, its gradient and Adam's two moments in fp32, and a copy in bf16
+_LORA_BYTES_PER_PARAMETER = 7  # the frozen weight, its copy in bf16, and adapters of a usual rank
 _USABLE_GPU_MEMORY_FRACTION = 0.8
 _MAX_MICRO_BATCH = {"cpu": 2, "cuda": 64}
 # Pre-training on a CPU takes a larger micro-batch if each row's activations are small.
@@ -168,9 +169,13 @@ def make_plan(
     if compile is None:
         compile = on_gpu and settings.steps * settings.batch_size / dist.world_size >= _MIN_WINDOWS_PER_RANK_TO_COMPILE
 
-    state_bytes = _STATE_BYTES_PER_PARAMETER * sum(parameter.numel() for parameter in model.network.parameters())
+    is_lora = bool(FineTuningSettings.of(settings).lora_rank)
+    if is_lora and hardware.parallel == "fsdp":
+        raise UserError("LoRA does not work with FSDP: leave out --parallel.")
+    parameter_bytes = _LORA_BYTES_PER_PARAMETER if is_lora else _STATE_BYTES_PER_PARAMETER
+    state_bytes = parameter_bytes * sum(parameter.numel() for parameter in model.network.parameters())
     memory_bytes = _usable_memory_bytes(dist)
-    parallel = _choose_parallelism(hardware, state_bytes, memory_bytes, dist.world_size)
+    parallel = _choose_parallelism(hardware, 0 if is_lora else state_bytes, memory_bytes, dist.world_size)
     activation_budget = memory_bytes - state_bytes / (dist.world_size if parallel == "fsdp" else 1)
     if not compile:
         activation_budget /= _EAGER_MEMORY_FACTOR

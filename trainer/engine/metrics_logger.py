@@ -10,6 +10,8 @@ from typing import Any
 
 from torch.utils.tensorboard import SummaryWriter
 
+from owsmith.trainer.engine.trackers import Tracker
+
 _LOG_FILE = "log.jsonl"
 _FAULTS_FILE = "faults.jsonl"
 
@@ -41,12 +43,12 @@ def log_faults(run: Path, step: int, faults: Iterable[tuple[str, str]]) -> None:
 class MetricsLogger:
     """The main rank's logger. Opening it discards whatever was logged after `resumed_step`."""
 
-    def __init__(self, run: Path, resumed_step: int) -> None:
+    def __init__(self, run: Path, resumed_step: int, tracker: Tracker | None = None) -> None:
         for name in (_LOG_FILE, _FAULTS_FILE):
             _truncate_after_step(run / name, resumed_step)
-        self._run = run
+        self._run, self._tracker = run, tracker
         self._tensorboard = SummaryWriter(str(run / "tensorboard"), purge_step=resumed_step + 1, flush_secs=30)
-        self._smoothed_loss = math.nan
+        self._loss_label, self._smoothed_loss = "loss", math.nan
         self._audio_seconds = 0.0
         self._steps = 0
 
@@ -56,11 +58,14 @@ class MetricsLogger:
         _append_jsonl(self._run / _LOG_FILE, [{"step": step} | {name: finite.get(name) for name in metrics}])
         for name, value in finite.items():
             self._tensorboard.add_scalar(name, value, step)
-        if "loss" in finite:
+        if self._tracker:
+            self._tracker.log(step, finite)
+        name, self._loss_label = ("token_loss", "loss per token") if "token_loss" in metrics else ("loss", "loss")
+        if name in finite:
             if math.isnan(self._smoothed_loss):
-                self._smoothed_loss = finite["loss"]
+                self._smoothed_loss = finite[name]
             else:
-                self._smoothed_loss = 0.9 * self._smoothed_loss + 0.1 * finite["loss"]
+                self._smoothed_loss = 0.9 * self._smoothed_loss + 0.1 * finite[name]
         self._audio_seconds += metrics["audio_seconds"]
         self._steps += 1
 
@@ -71,7 +76,7 @@ class MetricsLogger:
         hours_per_second = steps_per_second * self._audio_seconds / self._steps / 3600
         time_left = timedelta(seconds=round((total_steps - steps_done) / steps_per_second))
         return (
-            f"{steps_done:,.0f} of {total_steps:,.0f} steps, loss {self._smoothed_loss:.4g}, "
+            f"{steps_done:,.0f} of {total_steps:,.0f} steps, {self._loss_label} {self._smoothed_loss:.4g}, "
             f"{hours_per_second:.3g} audio hours a second, {time_left} left"
         )
 

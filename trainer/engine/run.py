@@ -17,16 +17,17 @@ from owsmith.models.model import AnyModel
 from owsmith.models.precision import choose_compute
 from owsmith.schemas.errors import UserError
 from owsmith.schemas.settings import validate_settings
-from owsmith.schemas.training import MODEL_FOLDER, HardwareSettings, RunSettings, TrainSummary
-from owsmith.trainer.data.corpora import Corpus, open_corpora
+from owsmith.schemas.training import HardwareSettings, RunSettings, TrainSummary
+from owsmith.trainer.data.corpora import Corpus
 from owsmith.trainer.data.index import DatasetIndex
 from owsmith.trainer.engine import checkpoint, run_dir
 from owsmith.trainer.engine.distributed import DistributedContext, init_distributed
+from owsmith.trainer.engine.final_model import write_final_model
 from owsmith.trainer.engine.loop import TrainingLoop
 from owsmith.trainer.engine.memory_plan import make_plan
 from owsmith.trainer.engine.metrics_logger import MetricsLogger
-from owsmith.trainer.engine.recovery import find_damage, quarantine
 from owsmith.trainer.engine.task import Task
+from owsmith.trainer.engine.trackers import open_tracker
 from owsmith.trainer.engine.trainer import Trainer
 
 
@@ -64,17 +65,23 @@ def _train_remaining_steps(
     latest = checkpoints_of(run)[-1]
     if checkpoint.step_of(latest) == settings.steps:
         return
+    dist.run_on_main(lambda: [corpus.shards() for corpus in corpora])  # a dataset's may have to be packed again
     summary = checkpoint.read_summary(latest)
     model = _with_provenance(native.read_without_weights(latest), corpora, indexes.train)
     trainer = Trainer(model.network, settings, make_plan(model, settings, hardware, dist), dist)
-    checkpoint.restore(latest, trainer)
+    checkpoint.restore(latest, model, trainer)
     hours = sum(row_group.seconds for row_group in indexes.train.pieces) / 3600
     progress.say(
         f"{indexes.train.rows:,} windows, {hours:,.2f} h. Steps {summary.steps + 1:,} to {settings.steps:,}, "
         f"of {settings.batch_size} windows. {dist.world_size} x {dist.device.type}, {trainer.plan}."
     )
     with ExitStack() as stack:
-        logger = stack.enter_context(closing(MetricsLogger(run, summary.steps))) if dist.is_main else None
+        logger = None
+        if dist.is_main:
+            tracker = (
+                stack.enter_context(closing(open_tracker(hardware.log_to, run, settings))) if hardware.log_to else None
+            )
+            logger = stack.enter_context(closing(MetricsLogger(run, summary.steps, tracker)))
         loop = TrainingLoop(run, task, model, trainer, indexes, summary, logger)
         if logger:
             steps_left = settings.steps - summary.steps
@@ -85,26 +92,6 @@ def _train_remaining_steps(
             stack.enter_context(retain_freed_memory())
         dist.barrier()
         loop.train(hardware.save_minutes, progress)
-
-
-def _write_final_model(run: Path) -> None:
-    """Average the last checkpoints into the run's model, if all the steps are done and there is no model yet."""
-    settings = run_dir.read_record(run).settings
-    *earlier, latest = checkpoints_of(run)
-    if checkpoint.step_of(latest) < settings.steps or (run / MODEL_FOLDER).exists():
-        return
-    steps_to_average = checkpoint.averaged_steps(settings)
-    intact = []
-    for folder in earlier:
-        if checkpoint.step_of(folder) not in steps_to_average:
-            continue
-        damage = find_damage(folder)
-        if damage:
-            quarantine(folder, damage, "It is left out of the average.")
-        else:
-            intact.append(folder)
-    checkpoint.write_average(run, [*intact, latest], run / MODEL_FOLDER)
-    checkpoint.prune(run, steps_to_average, keep_last=1)
 
 
 def local_folder(out: storage.StrPath) -> Path:
@@ -129,7 +116,7 @@ def lock_folder(folder: Path, stack: ExitStack) -> None:
 
 def run_task(
     task: Task,
-    corpus_paths: storage.Paths,
+    corpora: list[Corpus],
     out: storage.StrPath,
     requested: RunSettings,
     hardware: HardwareSettings,
@@ -137,7 +124,6 @@ def run_task(
 ) -> TrainSummary:
     """Start or resume the run in `out`, train it to its end, and write its model. Every rank must call this."""
     run = local_folder(out)
-    corpora = open_corpora(corpus_paths)
     with distributed_context(hardware) as dist, ExitStack() as stack:
         progress = Progress(show_progress and dist.is_main)
 
@@ -148,5 +134,5 @@ def run_task(
 
         dist.run_on_main(prepare)
         _train_remaining_steps(run, task, corpora, hardware, dist, progress)
-        dist.run_on_main(lambda: _write_final_model(run))
+        dist.run_on_main(lambda: write_final_model(run))
         return checkpoint.read_summary(checkpoints_of(run)[-1])

@@ -13,7 +13,15 @@ from owsmith.io.storage import fsync
 from owsmith.models.checkpoints import native
 from owsmith.models.hub import checkpoints_of
 from owsmith.schemas.errors import UserError, check_format_version
-from owsmith.schemas.training import MODEL_FOLDER, RUN_FILE, RUN_VERSION, SETTINGS_BY_COMMAND, RunSettings, TrainSummary
+from owsmith.schemas.training import (
+    MODEL_FOLDER,
+    RUN_FILE,
+    RUN_VERSION,
+    SETTINGS_BY_COMMAND,
+    FineTuningSettings,
+    RunSettings,
+    TrainSummary,
+)
 from owsmith.trainer.data.corpora import Corpus
 from owsmith.trainer.engine import checkpoint
 from owsmith.trainer.engine.distributed import DistributedContext
@@ -118,9 +126,13 @@ def _prepare_to_resume(
     if steps < steps_done:
         raise UserError(f"{run} has done {steps_done:,} steps already: ask for more, or name a new folder.")
     _recover_from_damage(run, has_steps_left=steps > steps_done)
+    if FineTuningSettings.of(record.settings).lora_rank and steps > steps_done:
+        initial = checkpoint.folder_of(run, 0)
+        if not initial.exists() or find_damage(initial):
+            raise UserError(f"{initial}, which LoRA adapts, is damaged or gone: give this run as a new one's --model.")
 
     latest = checkpoints_of(run)[-1]
-    paths = tuple(corpus.path for corpus in corpora)
+    paths = tuple(corpus.folder for corpus in corpora)
     digests = tuple(corpus.record.digest for corpus in corpora)
     if digests == indexes.digests:  # the same corpora, which may have been moved
         indexes = SplitIndexes(digests, replace(indexes.train, corpora=paths), replace(indexes.dev, corpora=paths))
@@ -136,7 +148,7 @@ def _prepare_to_resume(
     if steps > steps_done and (run / MODEL_FOLDER).exists():
         (run / MODEL_FOLDER).rename(run / f"{MODEL_FOLDER}-at-{steps_done}")
     settings = record.settings.model_copy(update={"steps": steps})
-    _write_atomically(run / RUN_FILE, replace(record, settings=settings), indent=2)
+    _write_atomically(run / RUN_FILE, replace(record, settings=settings, format_version=RUN_VERSION), indent=2)
 
 
 def prepare(

@@ -66,7 +66,7 @@ def index_train_split(corpora: Sequence[Corpus], settings: RunSettings, only_spe
     index = build_index(corpora, "train", settings, only_speech=only_speech)
     if index.pieces:
         return index
-    if any(index.includes_shard(shard, "train") for corpus in corpora for shard in corpus.shards):
+    if any(index.includes_shard(shard, "train") for corpus in corpora for shard in corpus.shards()):
         raise UserError("No training window passes the filters: loosen the languages, licences, least score or share.")
     raise UserError("There is no train split: build the corpus from more recordings, or with smaller splits.")
 

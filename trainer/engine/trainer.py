@@ -13,8 +13,9 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 from owsmith.schemas.errors import UserError
-from owsmith.schemas.training import RunSettings
+from owsmith.schemas.training import FineTuningSettings, RunSettings
 from owsmith.trainer.engine.distributed import DistributedContext
+from owsmith.trainer.engine.lora import with_adapters
 from owsmith.trainer.engine.lr_schedule import learning_rate
 from owsmith.trainer.engine.memory_plan import MemoryPlan
 from owsmith.trainer.engine.parallelize import drop_layers, parallelize
@@ -44,7 +45,8 @@ def _make_optimiser(network: nn.Module, settings: RunSettings) -> torch.optim.Ad
     for name, parameter in network.named_parameters():
         weight_decay = settings.weight_decay if parameter.ndim > 1 else 0.0
         lr_scale = settings.subsampling_rate if "subsampling." in name else 1.0
-        grouped[weight_decay, lr_scale].append(parameter)
+        if parameter.requires_grad:
+            grouped[weight_decay, lr_scale].append(parameter)
     groups = [
         {"params": parameters, "weight_decay": weight_decay, "lr_scale": lr_scale}
         for (weight_decay, lr_scale), parameters in grouped.items()
@@ -60,7 +62,8 @@ class Trainer:
     """
 
     def __init__(self, network: nn.Module, settings: RunSettings, plan: MemoryPlan, dist: DistributedContext) -> None:
-        self.network = network
+        lora_rank = FineTuningSettings.of(settings).lora_rank
+        self.network = network = with_adapters(network, lora_rank) if lora_rank else network
         self.settings = settings
         self.plan = plan
         self.dist = dist

@@ -1,4 +1,7 @@
-"""Decode whole windows for evaluation, without VAD or temperature fallback, so the results are the model's own."""
+"""Decode whole windows for evaluation, without VAD or temperature fallback, so the results are the model's own.
+
+Only audio that is longer than a window is cut at its pauses, as `transcribe` does.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -16,6 +19,7 @@ from owsmith.models.tokens.multitask import prompt_tokens
 from owsmith.models.tokens.owsm import OwsmVocabulary
 from owsmith.schemas.errors import UserError
 from owsmith.schemas.transcript import Decoding, Segment
+from owsmith.schemas.units import WINDOW_SAMPLES
 
 
 class DecodeRequest(NamedTuple):
@@ -98,6 +102,11 @@ class EvaluationDecoder:
                 closed_segments, _ = split_segments(vocabulary, output.tokens, 0.0)
                 yield DecodeResult(vocabulary.decode(output.tokens).strip(), output.detected_language, closed_segments)
 
+    def _decode_long(self, request: DecodeRequest) -> DecodeResult:
+        decoding = replace(self.decoding, language=request.language, to=request.target, prompt=request.prompt)
+        (transcript,) = self.recogniser.transcribe([request.samples], decoding)
+        return DecodeResult(transcript.text, None, transcript.segments)
+
     def __call__(
         self, requests: Sequence[DecodeRequest], timestamps: bool = False, detect_language: bool = False
     ) -> list[DecodeResult]:
@@ -107,11 +116,14 @@ class EvaluationDecoder:
         second pass.
         """
         groups = defaultdict(list)
+        results: dict[int, DecodeResult] = {}
         # Windows of similar length share a batch, so that its hypotheses end at about the same step.
         for index, request in sorted(enumerate(requests), key=lambda pair: len(pair[1].samples)):
             conditioning = (request.language, request.target, request.prompt) if self._is_ctc else (request.target,)
-            groups[conditioning].append(index)
-        results: dict[int, DecodeResult] = {}
+            if len(request.samples) > WINDOW_SAMPLES:
+                results[index] = self._decode_long(request)
+            else:
+                groups[conditioning].append(index)
         for indices in groups.values():
             group = [requests[index] for index in indices]
             if self._is_ctc:

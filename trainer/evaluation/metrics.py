@@ -5,6 +5,7 @@ sum over any set of windows into the metric, which makes the bootstrap cheap.
 """
 
 import math
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from functools import cache
 
@@ -50,6 +51,20 @@ def transcript_counts(reference: list[str], hypothesis: list[str]) -> Counts:
     }
 
 
+def error_details(reference: list[str], hypothesis: list[str]) -> dict[str, str | int]:
+    """Return one utterance's normalised texts and its word errors of each kind."""
+    edits = Counter(edit.tag for edit in Levenshtein.editops(reference, hypothesis))
+    return {
+        "normalised_reference": " ".join(reference),
+        "normalised_hypothesis": " ".join(hypothesis),
+        "words": len(reference),
+        "errors": edits.total(),
+        "substitutions": edits["replace"],
+        "deletions": edits["delete"],
+        "insertions": edits["insert"],
+    }
+
+
 def translation_counts(reference: str, hypothesis: str, language: str) -> Counts:
     """Return the counts for BLEU and chrF. They are the ones that sacreBLEU's own bootstrap uses."""
     tokeniser = _TOKENISERS.get(language, _DEFAULT_TOKENISER)
@@ -68,7 +83,7 @@ def has_repetition(text: str, max_characters: int, min_repeats: int) -> bool:
 
 def _alignment_costs(reference: list[str], hypothesis: list[str]) -> np.ndarray:
     """Return the weighted edit distance between every prefix of the reference (rows) and of the hypothesis."""
-    costs = np.zeros((len(reference) + 1, len(hypothesis) + 1), int)
+    costs = np.zeros((len(reference) + 1, len(hypothesis) + 1), np.int32)
     insertions = _GAP_COST * np.arange(len(hypothesis) + 1)
     costs[0] = insertions
     for row, word in enumerate(reference, start=1):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from owsmith.models.model import Model
-from owsmith.trainer.data.corpora import Corpus
+from owsmith.schemas.corpus import CorpusRecord
 from owsmith.trainer.evaluation.bootstrap import Report
 from owsmith.trainer.evaluation.scoring import ScoredWindow
 
@@ -24,7 +24,7 @@ def overlap_report(model: Model, windows: Sequence[ScoredWindow]) -> Report:
     }
 
 
-def label_domains(model: Model, corpora: Sequence[Corpus], windows: Sequence[ScoredWindow]) -> dict[int, str]:
+def label_domains(model: Model, corpora: Sequence[CorpusRecord], windows: Sequence[ScoredWindow]) -> dict[int, str]:
     """Return `in`, `out` or `unknown` for each window, by its index.
 
     A window is `in` if the model was trained on its corpus or its recording. It is `unknown` if the model's record of
@@ -37,7 +37,7 @@ def label_domains(model: Model, corpora: Sequence[Corpus], windows: Sequence[Sco
     domains = {}
     for window in windows:
         corpus = corpora[window.corpus_index]
-        is_trained_corpus = corpus.record.digest in trained_corpora or corpus.path in trained_corpora
+        is_trained_corpus = corpus.digest in trained_corpora or corpus.path in trained_corpora
         if is_trained_corpus or (window.corpus_index, window.recording_id) in trained_recordings:
             domains[window.index] = "in"
         elif not model.corpora or coverage is None or (coverage < 1 and window.corpus_index in overlapping_corpora):

@@ -1,24 +1,27 @@
 """Decode a test set with one model, and count the errors in each window."""
 
+import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import islice
 
 from owsmith.language.normalise import normalised_words
 from owsmith.schemas.corpus import Row
 from owsmith.schemas.transcript import Segment
-from owsmith.schemas.units import Seconds
-from owsmith.trainer.data.audio import read_samples, to_pcm16
+from owsmith.schemas.units import WINDOW_SECONDS, Seconds
+from owsmith.trainer.data.audio import to_pcm16
+from owsmith.trainer.data.datasets import BAD_AUDIO
 from owsmith.trainer.data.index import LanguagePair
+from owsmith.trainer.data.noise import add_pink_noise
 from owsmith.trainer.data.window_hashes import hashes_to_look_up
 from owsmith.trainer.evaluation import metrics
 from owsmith.trainer.evaluation.biasing import BiasingList
 from owsmith.trainer.evaluation.decode import DecodeRequest, EvaluationDecoder
-from owsmith.trainer.evaluation.noise import add_pink_noise
+from owsmith.trainer.evaluation.inputs import TestItem
 
-_WINDOWS_PER_CHUNK = {"cpu": 48, "cuda": 512}  # whose audio is in memory at once
+_WINDOWS_PER_CHUNK = {"cpu": 48, "cuda": 512}  # whose audio is in memory at once; a long recording counts as several
+_DETAIL_COLUMNS = ("id", "recording_id", "start", "duration", "language", "target_language", "task")
 
 
 @dataclass
@@ -33,6 +36,7 @@ class ScoredWindow:
     is_repetition_failure: bool = False
     is_trained_on: bool = False
     counts: metrics.Counts = field(default_factory=dict)
+    details: Row = field(default_factory=dict)  # its entry in the report's `utterances`
 
 
 @dataclass(frozen=True)
@@ -79,6 +83,7 @@ def _score_transcripts(decoder: EvaluationDecoder, examples: list[_Example], opt
         hypothesis = example.normalise(result.text)
         scored.is_repetition_failure = _is_repetition_failure(result.text, example.row["text"], options.repetition)
         scored.counts |= metrics.transcript_counts(example.reference, hypothesis)
+        scored.details |= {"hypothesis": result.text} | metrics.error_details(example.reference, hypothesis)
         detected = result.detected_language
         scored.counts["language_accuracy"] = int(detected == example.language), int(detected is not None)
         if options.biasing_list:
@@ -125,6 +130,7 @@ def _score_translations_and_nospeech(
     for example, result in zip(examples, results, strict=True):
         scored, reference = example.scored, example.row["text"]
         scored.is_repetition_failure = _is_repetition_failure(result.text, reference, options.repetition)
+        scored.details["hypothesis"] = result.text
         if example.request.target:
             scored.counts |= metrics.translation_counts(reference, result.text, example.request.target)
         else:
@@ -149,33 +155,44 @@ def _score_examples(decoder: EvaluationDecoder, examples: list[_Example], option
     _score_translations_and_nospeech(decoder, others, options)
 
 
+def _chunks(items: Iterable[tuple[int, TestItem]], max_windows: int) -> Iterator[list[tuple[int, int, TestItem]]]:
+    """Number the items, and yield them in lists that fill about `max_windows`."""
+    chunk, windows = [], 0
+    for index, (corpus_index, item) in enumerate(items):
+        chunk.append((index, corpus_index, item))
+        windows += math.ceil(item.row["duration"] / WINDOW_SECONDS)
+        if windows >= max_windows:
+            yield chunk
+            chunk, windows = [], 0
+    yield chunk
+
+
 def score_windows(
     decoder: EvaluationDecoder,
     options: ScoringOptions,
-    rows: Iterable[tuple[int, Row]],
+    rows: Iterable[tuple[int, TestItem]],
     on_progress: Callable[[Seconds], None],
 ) -> tuple[list[ScoredWindow], Counter[str]]:
-    """Score each pair of a corpus index and a row. Return the scored windows, and the number skipped by reason."""
+    """Score each pair of a corpus index and an item. Return the scored windows, and the number skipped by reason."""
     model = decoder.recogniser.model
     windows: list[ScoredWindow] = []
     skipped = Counter[str]()
-    indexed_rows = enumerate(rows)
-    while chunk := list(islice(indexed_rows, _WINDOWS_PER_CHUNK[decoder.recogniser.compute.device])):
+    for chunk in _chunks(rows, _WINDOWS_PER_CHUNK[decoder.recogniser.compute.device]):
         examples = []
-        for index, (corpus_index, row) in chunk:
+        for index, corpus_index, (row, samples) in chunk:
             task = LanguagePair.of(row)
             if task.target not in (None, *model.vocabulary.translations):
                 skipped[f"the model cannot translate into {task.target}"] += 1
                 continue
-            samples = read_samples(row)
             if samples is None:
-                skipped["bad audio"] += 1
+                skipped[BAD_AUDIO] += 1
                 continue
             scored = ScoredWindow(index, corpus_index, row["recording_id"] or row["id"], task, row["duration"])
+            scored.details = {name: row[name] for name in _DETAIL_COLUMNS} | {"reference": row["text"]}
             scored.is_trained_on = model.trained_on.contains_any(hashes_to_look_up(row, to_pcm16(samples)))
             language = task.language if task.language in model.vocabulary.languages else None
             examples.append(_Example(scored, row, DecodeRequest(samples, language, task.target)))
         _score_examples(decoder, examples, options)
         windows += [example.scored for example in examples]
-        on_progress(sum(row["duration"] for _, (_, row) in chunk))
+        on_progress(sum(item.row["duration"] for _, _, item in chunk))
     return windows, skipped

@@ -22,8 +22,8 @@ from owsmith.schemas.training import PretrainSettings
 from owsmith.schemas.units import SAMPLE_RATE
 from owsmith.trainer.data.audio import read_audio_file, read_samples
 from owsmith.trainer.data.loader import PositionedRow
+from owsmith.trainer.data.noise import pink_noise, scale_to_snr
 from owsmith.trainer.engine.task import BAD_AUDIO, Batch
-from owsmith.trainer.evaluation.noise import pink_noise, scale_to_snr
 from owsmith.trainer.pretraining.kmeans import nearest_centroids
 from owsmith.trainer.pretraining.units import Teacher, random_crop
 

@@ -16,7 +16,7 @@ from owsmith.models.model import BareModel
 from owsmith.models.networks.wavlablm import WAVLABLM_PRESETS, TargetFeatures, WavLabLm, WavLabLmConfig
 from owsmith.schemas.errors import UserError
 from owsmith.schemas.training import HardwareSettings, PretrainSettings, TrainSummary
-from owsmith.trainer.data.corpora import Corpus
+from owsmith.trainer.data.corpora import Corpus, open_corpora
 from owsmith.trainer.data.index import DatasetIndex
 from owsmith.trainer.engine.hyperparameters import TrainRecipe, resolve_settings
 from owsmith.trainer.engine.memory_plan import resolve_compute
@@ -190,4 +190,4 @@ def pretrain(
     teacher_name = upstream.absolute_model_name(os.fspath(targets)) if targets else None
     noise_folder = storage.absolute(noise) if noise else None
     task = PretrainingTask(model, teacher_name, layer, units, noise_folder, hardware)
-    return run_task(task, corpora, out, given, hardware, progress)
+    return run_task(task, open_corpora(corpora), out, given, hardware, progress)

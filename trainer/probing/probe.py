@@ -112,7 +112,7 @@ class _Benchmark:
 
         def train(run_dir: Path) -> None:
             progress.say(f"{upstream_name}, {task.name}, {corpus_name}:")
-            run_task(task, corpus, run_dir, self.given, self.hardware, progress.shown)
+            run_task(task, open_corpora(corpus), run_dir, self.given, self.hardware, progress.shown)
 
         def measure(run_dir: Path) -> Report:
             return scoring.evaluate_probe(run_dir, task, corpus, few_shot_languages, self.experiment.distributed.device)

@@ -71,7 +71,7 @@ def _parse_model_size(name: str) -> _ModelSize:
 def _held_out_split(corpora: list[Corpus]) -> str:
     """Return `test` if every corpus has that split, or else `dev`."""
     for split in ("test", "dev"):
-        if all(any(shard.split == split for shard in corpus.shards) for corpus in corpora):
+        if all(any(shard.split == split for shard in corpus.shards()) for corpus in corpora):
             return split
     raise UserError("A sweep needs a test or a dev split in every corpus: build from more channels.")
 
@@ -112,7 +112,7 @@ class _Sweep:
         def train(run_dir: Path) -> None:
             progress.say(f"{size.name}, on {100 * share:g}% of the data:")
             run_settings = settings.model_copy(update={"share": share})
-            run_task(task, self.corpus_paths, run_dir, run_settings, self.hardware, progress.shown)
+            run_task(task, open_corpora(self.corpus_paths), run_dir, run_settings, self.hardware, progress.shown)
 
         def measure(run_dir: Path) -> Report:
             return measure_run(run_dir, self.corpus_paths, self.held_out_split, self.hardware, device, progress.shown)

@@ -5,17 +5,25 @@ import numpy as np
 from owsmith.schemas.units import SAMPLE_RATE, WINDOW_SAMPLES
 
 _MIN_NOISE_HERTZ = 50
+_LEVELS_DB = (-110, -20)  # below -100, 16-bit samples are all zero
 
 
-def pink_noise(length: int, seed: int) -> np.ndarray:
-    """Return `length` samples of pink noise with a mean power of 1, for a length of at most one window.
+def pink_noise(length: int, seed: int, slope: float = 1.0) -> np.ndarray:
+    """Return `length` samples of noise with a mean power of 1, which repeats after one window.
 
-    It has no energy below the range of speech, where it would lower the SNR without masking anything.
+    Its power falls as 1 / frequency ** `slope`: 0 is white, and 2 is brown. It has no energy below the range of speech,
+    where it would lower the SNR without masking anything.
     """
     hertz = np.fft.rfftfreq(WINDOW_SAMPLES, 1 / SAMPLE_RATE)
     spectrum = np.fft.rfft(np.random.default_rng(seed).standard_normal(WINDOW_SAMPLES))
-    noise = np.fft.irfft(spectrum * (hertz >= _MIN_NOISE_HERTZ) / np.sqrt(hertz.clip(min=1)))[:length]
-    return (noise / np.sqrt(np.square(noise).mean())).astype(np.float32)
+    noise = np.fft.irfft(spectrum * (hertz >= _MIN_NOISE_HERTZ) / np.sqrt(hertz.clip(min=1) ** slope))[:length]
+    return np.resize((noise / np.sqrt(np.square(noise).mean())).astype(np.float32), length)
+
+
+def random_nonspeech(rng: np.random.Generator) -> np.ndarray:
+    """Return up to a window of noise to train on, of any colour, from digital silence to the level of speech."""
+    length = min(int(rng.integers(SAMPLE_RATE, 2 * WINDOW_SAMPLES)), WINDOW_SAMPLES)
+    return pink_noise(length, int(rng.integers(1, 2**32)), rng.uniform(0, 2)) * 10 ** (rng.uniform(*_LEVELS_DB) / 20)
 
 
 def scale_to_snr(noise: np.ndarray, signal: np.ndarray, snr_db: float) -> np.ndarray:
