@@ -86,8 +86,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", type=Path)
     parser.add_argument("--seed", type=int, required=True, help="of the scenes and the faults")
-    parser.add_argument("--steps", type=int, default=30)
+    parser.add_argument("--steps", type=int, default=24)
     parser.add_argument("--batch-size", type=int, default=4)
+    parser.add_argument("--learning-rate", type=float, default=3e-5)
     parser.add_argument("--jobs", type=int, default=2, help="runs at once, each on one core")
     arguments = parser.parse_args()
     work = arguments.work.absolute()
@@ -97,7 +98,7 @@ if __name__ == "__main__":
         write_data(work, arguments.seed)
     build_corpora(work)
     runs = [("untuned", 0), *((arm, seed) for seed in TRAINING_SEEDS for arm in ARMS)]
-    settings = {"steps": arguments.steps, "batch_size": arguments.batch_size}
+    settings = {"steps": arguments.steps, "batch_size": arguments.batch_size, "learning_rate": arguments.learning_rate}
     runs_by_arm = defaultdict(list)
     with ProcessPoolExecutor(arguments.jobs) as pool:
         results = pool.map(partial(scored_utterances, work=work, settings=settings), runs)

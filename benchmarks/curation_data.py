@@ -10,6 +10,8 @@ from pathlib import Path
 
 from timing import SHARED
 
+from owsmith.schemas.units import WINDOW_SECONDS
+
 sys.path.insert(0, str(SHARED / "trial"))
 import dialogue
 import make
@@ -22,6 +24,7 @@ CONDITIONS = [
     *("wrong", "missing", "condensed", "one_word", "offset"),
     *["clean"] * 7,
 ]
+_MAX_PAUSE_SECONDS = 0.5  # a longer one may hold a line that was left out
 _SECONDS_BEFORE_WORDS, _SECONDS_AFTER_WORDS = 0.1, 0.3  # the data's word times lie inside the speech
 
 
@@ -40,6 +43,20 @@ def write_manifest(path: Path, clips: Iterable[dict]) -> Path:
             times = {"offset": clip["start"], "duration": clip["duration"]} if "start" in clip else {}
             file.write(json.dumps(row | times, ensure_ascii=False) + "\n")
     return path
+
+
+def _joined(clips: list[dict]) -> list[dict]:
+    """Join the clips that follow one another in a scene into stretches of dialogue of up to 30 s."""
+    joined = clips[:1]
+    for clip in clips[1:]:
+        last = joined[-1]
+        duration = clip["start"] + clip["duration"] - last["start"]
+        pause = duration - clip["duration"] - last["duration"]
+        if clip["path"] == last["path"] and 0 <= pause < _MAX_PAUSE_SECONDS and duration <= WINDOW_SECONDS:
+            joined[-1] = last | {"duration": duration, "text": f"{last['text']} {clip['text']}"}
+        else:
+            joined.append(clip)
+    return joined
 
 
 def _true_lines(video: make.Video) -> list[dict]:
@@ -65,7 +82,7 @@ def write_data(work: Path, seed: int) -> None:
     rng, folder = random.Random(seed), SHARED / "data/dialogue"
     groups = dialogue.recordings(folder, rng)
     held_out = [clip | {"path": str(folder / clip["path"])} for clips in islice(groups, TEST_VIDEOS) for clip in clips]
-    write_manifest(work / "scenes.jsonl", held_out)
+    write_manifest(work / "scenes.jsonl", _joined(held_out))
     write_manifest(work / "speakers.jsonl", (clip for clip in shared_clips("world") if clip["language"] == "cs"))
     test_texts = {clip["text"] for clip in held_out}
     texts = [clip["text"] for clip in shared_clips("dialogue") if len(clip["text"]) <= 100]

@@ -18,6 +18,8 @@ from owsmith.models.networks.whisper import Whisper
 from owsmith.models.tokens.multitask import CtcExample, DecoderExample
 
 _PROMPT_PADDING = -1
+# A window of silence teaches by its end token alone, where one of speech has a hundred tokens.
+_SILENCE_END_GRADIENT_SCALE = 10
 _MAX_NEGATED_LOG_PROB = -1e-6  # keeps log(1 - p) finite
 _PAD_TO_MULTIPLE = {"cpu": 1, "cuda": 32}  # a GPU's attention makes a new plan for each new length
 
@@ -69,15 +71,18 @@ def _label_smoothing_loss(head: nn.Linear, states: Tensor, labels: Tensor, smoot
 def _whisper_loss(head: nn.Linear, states: Tensor, examples: Sequence[DecoderExample]) -> Tensor:
     """Return the summed cross-entropy of the targets. For speech, a `speech_label` accepts any token but no-speech."""
     labels: list[int] = []
-    is_negated = np.zeros(len(states), bool)
+    is_negated, gradient_scales = np.zeros(len(states), bool), np.ones(len(states))
     for example in examples:
         first = len(labels)
         labels += example.target or []
         if example.target and example.speech_label:
             labels[first], is_negated[first] = example.speech_label
+            gradient_scales[len(labels) - 1] = 1 if example.speech_label.is_speech else _SILENCE_END_GRADIENT_SCALE
     log_probs = chunked_softmax(head, states, _to_device(labels, states.device)[:, None]).log_probs[:, 0]
     log_complements = torch.log(-torch.expm1(log_probs.clamp(max=_MAX_NEGATED_LOG_PROB)))
-    return -torch.where(_to_device(is_negated, states.device).bool(), log_complements, log_probs).sum()
+    log_probs = torch.where(_to_device(is_negated, states.device).bool(), log_complements, log_probs)
+    values = log_probs.detach()
+    return -(values + (log_probs - values) * _to_device(gradient_scales, states.device)).sum()
 
 
 def min_ctc_frames(label: Sequence[int]) -> int:

@@ -97,7 +97,9 @@ def decoder_example(
     )
 
 
-def without_language_id(vocabulary: Vocabulary, example: DecoderExample, row: Row, timestamps: bool) -> DecoderExample:
+def without_language_id(
+    vocabulary: Vocabulary, example: DecoderExample, row: Row, timestamps: bool, language_of_silence: str
+) -> DecoderExample:
     """Return an example that teaches whether there is speech, but not which language it is in.
 
     Silence then also teaches the decoder to write nothing when it is given a language, as it is in decoding.
@@ -105,9 +107,8 @@ def without_language_id(vocabulary: Vocabulary, example: DecoderExample, row: Ro
     assert vocabulary.no_speech is not None
     is_speech, target = row["task"] != "nospeech", example.target
     if not is_speech:
-        language = row["language"] if row["language"] in vocabulary.languages else next(iter(vocabulary.languages))
         opening = vocabulary.time_token(0.0) if timestamps else vocabulary.no_timestamps
-        target = [*vocabulary.language_and_task(language), opening, vocabulary.end]
+        target = [*vocabulary.language_and_task(language_of_silence), opening, vocabulary.end]
     return example._replace(target=target, speech_label=SpeechLabel(vocabulary.no_speech, is_speech))
 
 

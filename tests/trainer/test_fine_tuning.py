@@ -64,7 +64,9 @@ def test_whisper_learns_whether_there_is_speech_but_not_its_language(whisper):
     batch = collate([(position, tone_row(position, language="deu")) for position in range(8)])
     silent = [example for example in batch.examples if not example.speech_label.is_speech]
     assert len(silent) == 2 and batch.seconds == pytest.approx(6 * 0.6)
-    assert all(example.target[0] == tokens.languages["deu"] and not tokens.decode(example.target) for example in silent)
+    assert all(
+        example.target[0] in tokens.languages.values() and not tokens.decode(example.target) for example in silent
+    )
 
     losses, expected = batch.losses(whisper.network, batch.counts, torch.device("cpu")), 0
     keep = batch.keep_frames[..., None] & batch.keep_mels[:, None]

@@ -102,10 +102,7 @@ class AsrCollator:
                 answer = example.target
                 break
         fitted = DecoderExample(example.context, answer, self._ctc_target_if_it_fits(example.transcript))
-        is_over_long = fitted != example
-        if self.settings.keep_language_id and isinstance(self.config, WhisperConfig):
-            fitted = without_language_id(self.vocabulary, fitted, row, with_timestamps)
-        return fitted, is_over_long
+        return fitted, fitted != example
 
     def _is_silence_due(self, position: int) -> bool:
         """Return whether a position gets generated silence. They are evenly spaced, so a short run has its share."""
@@ -120,7 +117,12 @@ class AsrCollator:
         with_prompt, with_timestamps, with_language = (rng.random(3) < probabilities).tolist()
         if isinstance(self.config, OwsmCtcConfig):
             return self._tokenize_for_ctc(row, with_language, with_prompt)
-        return self._tokenize_for_decoder(row, with_timestamps, with_prompt, shift)
+        example, is_over_long = self._tokenize_for_decoder(row, with_timestamps, with_prompt, shift)
+        if self.settings.keep_language_id and isinstance(self.config, WhisperConfig):
+            # On silence, Whisper's language ID gives English or any language at all.
+            language = "eng" if rng.random() < 0.5 else str(rng.choice(list(self.vocabulary.languages)))
+            example = without_language_id(self.vocabulary, example, row, with_timestamps, language)
+        return example, is_over_long
 
     def _to_tensor(self, array: np.ndarray) -> Tensor:
         tensor = torch.from_numpy(array)

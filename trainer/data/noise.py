@@ -5,7 +5,8 @@ import numpy as np
 from owsmith.schemas.units import SAMPLE_RATE, WINDOW_SAMPLES
 
 _MIN_NOISE_HERTZ = 50
-_LEVELS_DB = (-110, -20)  # below -100, 16-bit samples are all zero
+_LEVELS_DB = (-90, -20)
+_DIGITAL_SILENCE_SHARE = 0.3  # its features are like those of no noise, however faint
 
 
 def pink_noise(length: int, seed: int, slope: float = 1.0) -> np.ndarray:
@@ -22,6 +23,8 @@ def pink_noise(length: int, seed: int, slope: float = 1.0) -> np.ndarray:
 
 def random_nonspeech(rng: np.random.Generator) -> np.ndarray:
     """Return up to a window of noise to train on, of any colour, from digital silence to the level of speech."""
+    if rng.random() < _DIGITAL_SILENCE_SHARE:
+        return np.zeros(WINDOW_SAMPLES, np.float32)
     length = min(int(rng.integers(SAMPLE_RATE, 2 * WINDOW_SAMPLES)), WINDOW_SAMPLES)
     return pink_noise(length, int(rng.integers(1, 2**32)), rng.uniform(0, 2)) * 10 ** (rng.uniform(*_LEVELS_DB) / 20)
 

@@ -13,7 +13,7 @@ _WHISPER_LR_BY_WIDTH = {384: 1.5e-3, 512: 1e-3, 768: 5e-4, 1024: 2.5e-4, 1280: 1
 _MAX_FINE_TUNING_LR = 3e-4
 _LORA_LR = 1e-3
 _FINE_TUNING_GUARDS: dict[str, Any] = {"keep_best": True}
-_WHISPER_GUARDS: dict[str, Any] = {"silence_share": 0.08, "keep_language_id": True, "initial_weight": 0.0}
+_WHISPER_GUARDS: dict[str, Any] = {"silence_share": 0.08, "keep_language_id": True, "initial_weight": 0.4}
 _MIN_BATCH_SIZE = 4
 _MIN_SUBSAMPLING_LR_SCALE = 0.02
 _MIN_FINE_TUNING_LR_SCALE = 0.25
@@ -110,8 +110,9 @@ def resolve_settings[Settings: RunSettings](
     }
     warmup_ratio = min((scaled | explicit)["warmup_steps"] / published.warmup_steps, 1)
     if not recipe.from_scratch:
-        # At the full learning rate, a short run makes a model forget more than it learns.
-        scaled["learning_rate"] *= max(math.sqrt(warmup_ratio), _MIN_FINE_TUNING_LR_SCALE)
+        # At the full learning rate, a short run forgets more than it learns, unless the initial weights are mixed in.
+        if not (recipe.settings | explicit).get("initial_weight"):
+            scaled["learning_rate"] *= max(math.sqrt(warmup_ratio), _MIN_FINE_TUNING_LR_SCALE)
     elif warmup_ratio < 1 and isinstance(requested, TrainSettings):
         # Without the long warm-up, the subsampling's output grows a thousandfold and drowns the positional encoding.
         scaled |= {"subsampling_rate": max(warmup_ratio, _MIN_SUBSAMPLING_LR_SCALE), "quick_start": True}
