@@ -115,11 +115,12 @@ def test_what_cannot_be_saved_or_loaded_is_named_and_leaves_nothing(models, tmp_
 def test_a_fine_tuned_whispers_run_opens_in_transformers_with_its_weights(models, tmp_path):
     owsmith.save_model(models["whisper"], tmp_path / "base", "huggingface")
     owsmith.train(write_rows(tmp_path, [tone_row(0)]), tmp_path / "base", tmp_path / "run", steps=1, batch_size=1)
-    ours, clip = owsmith.load_model(tmp_path / "run"), noise(1)
+    clip = noise(1)
     processor = transformers.AutoProcessor.from_pretrained(tmp_path / "run/model")
     features = processor(clip, sampling_rate=16_000, return_tensors="pt").input_features
     tokens = torch.tensor([processor.tokenizer(" tide").input_ids])
     for folder in ("model", "checkpoints/step-00000001"):
+        ours = owsmith.load_model(tmp_path / "run" / folder)
         theirs, loading = transformers.WhisperForConditionalGeneration.from_pretrained(
             tmp_path / "run" / folder, output_loading_info=True
         )

@@ -72,5 +72,5 @@ def test_pieces_of_a_batch_add_up_and_unlabelled_clips_add_nothing(config, examp
     examples[3] = examples[3]._replace(target=None, transcript=None)
     counts = LabelCounts.of(examples)
     parts = [losses(model.network, audio[at, None], [examples[at]], counts=counts)["loss"].item() for at in range(4)]
-    assert (counts, parts[3]) == ((3, 2), 0)
+    assert (counts[:2], parts[3]) == ((3, 2), 0)
     assert sum(parts) == pytest.approx(losses(model.network, audio[:3], examples[:3])["loss"].item(), rel=1e-5)

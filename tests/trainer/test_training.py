@@ -194,7 +194,7 @@ def test_a_run_follows_its_corpus_when_that_is_moved_or_changed(tones, tmp_path)
         ({"model": OWSM_CTC, "layer_drop": 0.1}, "layer_drop"),
         ({"out": "tones"}, "holds other files"),
         ({"out": "gs://bucket/run"}, "not a local folder"),
-        ({"corpora": "."}, "not a corpus"),
+        ({"corpora": "absent"}, "does not exist"),
         ({"languages": ["fr"], "min_score": 1, "licenses": ["CC0"]}, "passes the filters"),
         ({"weights": [1, 2]}, "2 weights for 1 corpora"),
         ({"stepz": 3}, "did you mean steps"),
@@ -237,7 +237,7 @@ def test_a_run_of_format_1_is_read_and_a_later_or_foreign_one_is_left_alone(tone
     (run / "run.json").write_text(json.dumps(first))
     (run / "surveys.json").write_text(json.dumps({"digests": ["d"], "train": rows, "dev": rows}))
     assert (read_record(run).settings.steps, read_indexes(run).train.pieces[0].seconds) == (7, 60.5)
-    for content, cause in (({"format_version": 2}, "later owsmith"), ({"experiment": "mine"}, "other files")):
+    for content, cause in (({"format_version": 3}, "later owsmith"), ({"experiment": "mine"}, "other files")):
         (run / "run.json").write_text(json.dumps(content))
         with pytest.raises(UserError, match=cause):
             owsmith.train(tones, OWSM, run)
@@ -270,10 +270,9 @@ def test_a_large_corpus_gets_the_published_recipe_and_a_small_one_less():
         assert 40 <= little.steps * little.batch_size / 5_000 <= 60
         assert little.warmup_steps <= little.steps / 10
     tuning = recipe_for(None, owsmith.PRESETS["whisper-small"], is_trained=True)
-    learning_rates = [
-        resolve_settings(tuning, TrainSettings(steps=steps), 10**6, 1).learning_rate for steps in (100, 1250, 9000)
-    ]
-    assert learning_rates == pytest.approx([2.5e-6, 5e-6, 1e-5])
+    for guard, expected in (({"initial_weight": 0}, [2.5e-6, 5e-6, 1e-5]), ({}, [1e-5] * 3)):
+        requested = [TrainSettings(steps=steps, **guard) for steps in (100, 1250, 9000)]
+        assert [resolve_settings(tuning, each, 10**6, 1).learning_rate for each in requested] == pytest.approx(expected)
     assert learning_rate(short := resolved_settings("owsm-v4-base", 10**7, steps=20), 2) == short.learning_rate
 
 

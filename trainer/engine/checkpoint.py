@@ -185,8 +185,8 @@ def prune(run: Path, kept_steps: Collection[int], keep_last: int) -> None:
 
 
 def write_average(run: Path, shares: Mapping[Path, float], card: str, target: Path) -> None:
-    """Write to `target` a model whose weights are a weighted mean of checkpoints. The last one gives the rest of it."""
-    model = native.read_without_weights(list(shares)[-1])
+    """Write to `target` a model whose weights are a weighted mean of checkpoints. The rest is the run's latest."""
+    model = native.read_without_weights(checkpoints_of(run)[-1])
     staging = _reset_staging_folder(run)
     stored = [(native.WeightReader(checkpoint, model.network), share) for checkpoint, share in shares.items()]
     mean = {}
