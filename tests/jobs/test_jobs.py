@@ -120,6 +120,9 @@ def test_a_model_must_be_better_beyond_the_noise_on_unseen_speech_and_not_much_w
         ('[build]\ninputs = "raw"\n[train]', "needs `model`"),
         ('[build]\ninputs = "raw"\n[promote]', "needs `model`"),
         ("[crawl]\nhours = -1", "cannot be -1"),
+        ('[build]\nfilters = "mine.py:drop"\nhours = 2\nrecipe = "absent"', "no recipe absent"),
+        ('[crawl]\nlanguage_hours = {de = 1}\nyt_dlp_options = ["-4"]\n[train]\ntokenizer = 3', "bad tokenizer"),
+        ('[evaluate]\nbias = "names.txt"\nsnr = [10]\nrepetition = [30]', "bad repetition"),
         ("[audit]", "needs `inputs`"),
         ("[biuld]", "no place for biuld"),
         ('[promote]\nlayouts = ["onnx"]', "no layout onnx"),
@@ -140,6 +143,7 @@ def test_every_command_takes_json(tmp_path, measured, site, run):
     raw, corpus = tmp_path / "raw", tmp_path / "corpus"
     Talk(1).save(raw / "a.wav")
     assert json.loads(run("build", raw, "--out", corpus, "--json")[1])["changes"]["added"]["recordings"] == 1
+    assert "\nlicense: unknown\n" in (corpus / "README.md").read_text()
     assert json.loads(run("verify", corpus, "--json")[1]) == {"problems": {}}
     assert json.loads(run("audit", corpus, "--out", tmp_path / "audit", "--json")[1])["hours"] > 0
     assert json.loads(run("takedown", corpus, "--video", "a", "--json")[1])["removed"] == {str(corpus): ["a"]}

@@ -112,6 +112,9 @@ def test_captions_are_one_reference_to_evaluate_and_windows_to_train_on(tmp_path
     assert [len(window["segments"]) for window in windows] == [7, 3]
     assert windows[1]["prev_text"] == windows[0]["text"]
     assert "left out: over 30 s" in capsys.readouterr().err
+    Talk(2).save(tmp_path / "short/a.wav", language=None).with_suffix(".en.txt").write_text("One line.\n\nAnother.")
+    (window,) = packed_windows(tmp_path / "short", tmp_path / "cache")
+    assert [segment["text"] for segment in window["segments"]] == ["One line. Another."]
 
 
 @pytest.mark.model_free

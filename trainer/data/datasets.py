@@ -14,6 +14,7 @@ import xxhash
 from owsmith.io import storage
 from owsmith.io.audio import Audio
 from owsmith.language.codes import UNDETERMINED, most_probable_language
+from owsmith.language.words import join_texts
 from owsmith.models.scoring.text_lid import is_long_enough_for_lid, text_language_probabilities
 from owsmith.pipeline.ingest.archives import batch_key, recording_fingerprint, unpack_audio
 from owsmith.pipeline.ingest.concatenated_audio import decode_recording, shift_cues
@@ -61,6 +62,11 @@ class LabelledAudio:
         """Whether the labels are captions, whose times are rough, and not the entries of a manifest."""
         return not self.recording.parts
 
+    def as_one_utterance(self) -> LabelledAudio:
+        """Return this file with its captions joined into one text for all of its audio."""
+        text = join_texts(label.cue.text for label in self.labels)
+        return replace(self, labels=(Label(Cue(text, None, self.recording.id), self.labels[0].target),))
+
     def timed_labels(self, audio: Audio) -> list[Label]:
         """Return the labels with their spans in the decoded audio. One without times spans all of it."""
         whole = Span(0.0, audio.duration)
@@ -100,18 +106,19 @@ def _from_captions(recording: Recording) -> LabelledAudio:
     track = choose_track(tracks, {language: 1.0}, language)
     target = None if track.language_tag in (language, UNDETERMINED) or language == UNDETERMINED else track.language_tag
     labels = tuple(Label(Cue(line.text, line.cue, recording.id), target) for line in track.lines if line.text)
-    return LabelledAudio(replace(recording, language=language), recording.id, labels)
+    file = LabelledAudio(replace(recording, language=language), recording.id, labels)
+    return file if all(label.cue.span for label in labels) else file.as_one_utterance()
 
 
 def _with_languages(files: list[LabelledAudio]) -> list[LabelledAudio]:
     """Give each file that states no language that of its text, or in doubt the commonest among such files."""
-    guesses, votes = {}, dict[str, float]()
+    guesses, votes = {}, defaultdict[str, float](float)
     for number, file in enumerate(files):
         text = " ".join(label.transcript or "" if label.target else label.cue.text for label in file.labels)
         if file.recording.language == UNDETERMINED and text.strip():
             probabilities = text_language_probabilities(text)
             language = most_probable_language(probabilities)
-            votes[language] = votes.get(language, 0.0) + len(text) * probabilities[language]
+            votes[language] += len(text) * probabilities[language]
             is_sure = is_long_enough_for_lid(text) and probabilities[language] >= _MIN_OWN_LANGUAGE_PROBABILITY
             guesses[number] = language if is_sure else None
     files = list(files)

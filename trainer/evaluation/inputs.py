@@ -2,17 +2,15 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from owsmith.io import storage
-from owsmith.language.words import join_texts
 from owsmith.pipeline.ingest.manifest_recording import estimate_duration
 from owsmith.schemas.corpus import SPLITS, UNLABELLED, WINDOW_SCHEMA, Row
 from owsmith.schemas.errors import UserError
-from owsmith.schemas.recording import Cue
 from owsmith.schemas.settings import validate_settings
 from owsmith.schemas.training import RowFilter
 from owsmith.schemas.units import SAMPLE_RATE
@@ -61,12 +59,6 @@ class _CorpusSplit:
                 yield TestItem(row, read_samples(row))
 
 
-def _as_one_utterance(file: LabelledAudio) -> LabelledAudio:
-    """Join a file's captions into one reference for all of it, since their times are too rough to cut at."""
-    text = join_texts(label.cue.text for label in file.labels)
-    return replace(file, labels=(Label(Cue(text, None, file.recording.id), file.labels[0].target),))
-
-
 def _row(file: LabelledAudio, label: Label, samples: np.ndarray) -> Row:
     return dict.fromkeys(WINDOW_SCHEMA.names) | {
         "id": label.cue.utterance,
@@ -88,7 +80,7 @@ class _DatasetSplit:
         self.split = _choose_split(dataset.path, {file.split for file in dataset.files if file.labels}, split)
         self.unlabelled = dataset.unlabelled([self.split])
         self._files = [
-            _as_one_utterance(file) if file.has_captions else file
+            file.as_one_utterance() if file.has_captions else file
             for file in dataset.files
             if file.labels and file.split == self.split
             if not row_filter.languages or file.recording.language in row_filter.languages
