@@ -77,8 +77,14 @@ def print_results(runs_by_arm: dict[str, list[list[dict]]]) -> None:
         wer = {arm: resampled_wer(runs, test_set, rng) for arm, runs in runs_by_arm.items()}
         print(f"\n{test_set or 'both'}\n| Labels | WER | Less the default corpus's | Share of the true labels' gain |")
         for arm, values in wer.items():
-            gain = (wer["untuned"] - values) / (wer["untuned"] - wer["true"])
-            cells = with_interval(values), with_interval(values - wer["default"], "+"), with_interval(gain)
+            gain, true_gain = wer["untuned"] - values, wer["untuned"] - wer["true"]
+            # A share of a gain that may be none has no interval.
+            share = (
+                with_interval(gain / true_gain.clip(min=1e-9))
+                if np.quantile(true_gain[1:], 0.025) > 0
+                else "no clear gain"
+            )
+            cells = with_interval(values), with_interval(values - wer["default"], "+"), share
             print(f"| {arm} | {' | '.join(cells)} |")
 
 

@@ -15,6 +15,7 @@ import owsmith
 from owsmith import cli
 from owsmith.jobs.job_file import PromoteSettings
 from owsmith.jobs.promotion import decide
+from owsmith.models import hub
 
 TRAIN = '[train]\nmodel = "base"\nsteps = 20\nbatch_size = 2\nlearning_rate = 1e-2\n'
 
@@ -163,9 +164,16 @@ KILL_POINTS = {
 
 
 @pytest.mark.slow
-def test_a_job_from_youtube_that_is_killed_in_each_step_ends_as_an_unbroken_one(tmp_path, site):
-    text = f"""[crawl]\nseeds = ["how things work"]\nrequests_per_minute = 1e6\nhours = 0.02\nworkers = 1
-[build]\nworkers = 1\n[audit]\nworkers = 1\n{TRAIN}save_minutes = 0\n[evaluate]\nsplit = "train"\n[promote]\n"""
+def test_a_job_from_youtube_that_is_killed_in_each_step_ends_as_an_unbroken_one(tmp_path, recipe, monkeypatch):
+    for name in (*recipe.models, "openai/whisper-tiny"):  # the fixture's YouTube allows no connection
+        hub.fetch(name)
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    site = youtube.busy_site().install(monkeypatch.setattr)
+    text = """[crawl]\nseeds = ["how things work"]\nrequests_per_minute = 1e6\nhours = 0.02\nworkers = 1
+[build]\nworkers = 1\n[audit]\nworkers = 1
+[train]\nmodel = "openai/whisper-tiny"\nsteps = 2\nbatch_size = 1\nsave_minutes = 0
+[evaluate]\nsplit = "train"\nagainst = "base"\n[promote]\n"""
     for name in ("whole", "killed"):
         saved_model(tmp_path / name / "base")
     whole, job = owsmith.run_job(job_file(tmp_path / "whole", text)), job_file(tmp_path / "killed", text)
