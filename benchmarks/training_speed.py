@@ -41,7 +41,7 @@ def prepare(work: Path, seed: int, batch: int) -> None:
     write_shard(work / "corpus", rows)
     owsmith.save_model(model, work / "model", "espnet")
     (work / "recipe.toml").write_text("prompt_share = 1\ntimestamp_share = 1\n")
-    contexts, targets, transcripts = zip(*(decoder_example(model.vocabulary, row) for row in rows), strict=True)
+    contexts, targets, transcripts, _ = zip(*(decoder_example(model.vocabulary, row) for row in rows), strict=True)
     texts = {"text_prev": np.array(contexts)[:, 1:-1], "text": np.array(targets)[:, :-1], "text_ctc": transcripts}
     np.savez(work / "model/batch.npz", speech=np.stack([*map(read_pcm16, rows)]) / np.float32(FULL_SCALE), **texts)
 

@@ -85,7 +85,7 @@ def test_whispers_form_is_that_of_its_own_tokenizer(whisper, recipe):
     import transformers
 
     theirs = transformers.AutoTokenizer.from_pretrained(hub.fetch(recipe.measure.witness))
-    context, answer, _ = decoder_example(whisper, ROW)
+    context, answer, *_ = decoder_example(whisper, ROW)
     assert context + answer == theirs.encode(
         "<|startofprev|> the sea<|startoftranscript|><|de|><|translate|>"
         "<|0.00|> The tide is in.<|1.00|><|1.50|> See<|29.90|><|endoftext|>",
