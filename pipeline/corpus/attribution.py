@@ -7,7 +7,6 @@ from collections.abc import Collection, Iterable, Iterator
 from itertools import chain
 
 from owsmith.io import storage
-from owsmith.io.spreadsheets import escape_formula, unescape_formula
 from owsmith.io.text_files import open_decompressed
 from owsmith.pipeline.corpus.files import write_lines
 from owsmith.schemas.corpus import CorpusFile
@@ -32,7 +31,7 @@ def _license_url(recording: Recording) -> str:
 
 def _escape_cell(text: str | None) -> str:
     """Collapse whitespace, and put an apostrophe before text that a spreadsheet would run as a formula."""
-    return escape_formula(" ".join((text or "").replace("\0", " ").split()))
+    return re.sub(r"^(?=[=+@-])", "'", " ".join((text or "").replace("\0", " ").split()))
 
 
 def attribution_line(recording: Recording) -> bytes:
@@ -58,7 +57,7 @@ def read_attribution(corpus: str) -> Iterator[dict[str, str]]:
     rows = csv.reader(line.decode("utf-8-sig", errors="replace") for line in _read_lines(path))
     names = next(rows, [])
     for cells in filter(None, rows):
-        yield {name: unescape_formula(cell) for name, cell in zip(names, cells, strict=False)}
+        yield {name: re.sub(r"^'(?=[=+@-])", "", cell) for name, cell in zip(names, cells, strict=False)}
 
 
 def merge_attribution(piece_paths: Iterable[str], work: str) -> CorpusFile:

@@ -3,6 +3,7 @@
 import csv
 import io
 import posixpath
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import astuple, fields, replace
@@ -12,7 +13,6 @@ from typing import Any
 from filelock import FileLock
 
 from owsmith.io import storage
-from owsmith.io.spreadsheets import escape_formula, unescape_formula
 from owsmith.io.text_files import open_text
 from owsmith.pipeline.ingest.parsing import parse_seconds
 from owsmith.schemas.errors import UserError
@@ -22,10 +22,11 @@ OVERRIDES_FILE = "overrides.csv"
 _COLUMNS = [field.name for field in fields(Override)]
 _IMPORTED = "--overrides"  # the `source` of the rows that came from that option's file
 _MAX_MEGABYTES = 100
+_FORMULA_START = r"'*[=+@\t\r-]"
 
 
 def _parse_row(row: dict[str, str]) -> Override:
-    cells: dict[str, Any] = {name: unescape_formula(cell) for name, cell in row.items() if cell}
+    cells: dict[str, Any] = {name: re.sub(rf"^'(?={_FORMULA_START})", "", cell) for name, cell in row.items() if cell}
     action = cells.pop("action", "").strip().lower()
     if action not in Action:
         raise ValueError(f"its action is none of {', '.join(Action)}")
@@ -74,7 +75,8 @@ def _to_csv(rows: Iterable[Override]) -> bytes:
     table = io.StringIO()
     table.write(f"\ufeff{','.join(_COLUMNS)}\r\n")
     csv.writer(table, quoting=csv.QUOTE_STRINGS).writerows(
-        [escape_formula(cell) if isinstance(cell, str) else cell for cell in astuple(row)] for row in rows
+        [re.sub(rf"^(?={_FORMULA_START})", "'", cell) if isinstance(cell, str) else cell for cell in astuple(row)]
+        for row in rows
     )
     return table.getvalue().encode()
 
