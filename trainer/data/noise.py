@@ -6,10 +6,10 @@ from owsmith.schemas.units import SAMPLE_RATE, WINDOW_SAMPLES
 
 _MIN_NOISE_HERTZ = 50
 _LEVELS_DB = (-90, -20)
-_DIGITAL_SILENCE_SHARE = 0.3  # its features are like those of no noise, however faint
+_DIGITAL_SILENCE_SHARE = 0.5  # its features are unlike those of any noise, however faint, and it is learnt last
 
 
-def pink_noise(length: int, seed: int, slope: float = 1.0) -> np.ndarray:
+def coloured_noise(length: int, seed: int, slope: float = 1.0) -> np.ndarray:
     """Return `length` samples of noise with a mean power of 1, which repeats after one window.
 
     Its power falls as 1 / frequency ** `slope`: 0 is white, and 2 is brown. It has no energy below the range of speech,
@@ -26,7 +26,9 @@ def random_nonspeech(rng: np.random.Generator) -> np.ndarray:
     if rng.random() < _DIGITAL_SILENCE_SHARE:
         return np.zeros(WINDOW_SAMPLES, np.float32)
     length = min(int(rng.integers(SAMPLE_RATE, 2 * WINDOW_SAMPLES)), WINDOW_SAMPLES)
-    return pink_noise(length, int(rng.integers(1, 2**32)), rng.uniform(0, 2)) * 10 ** (rng.uniform(*_LEVELS_DB) / 20)
+    return coloured_noise(length, int(rng.integers(1, 2**32)), rng.uniform(0, 2)) * 10 ** (
+        rng.uniform(*_LEVELS_DB) / 20
+    )
 
 
 def scale_to_snr(noise: np.ndarray, signal: np.ndarray, snr_db: float) -> np.ndarray:
@@ -36,10 +38,10 @@ def scale_to_snr(noise: np.ndarray, signal: np.ndarray, snr_db: float) -> np.nda
 
 
 def add_pink_noise(samples: np.ndarray, snr_db: float, seed: int) -> np.ndarray:
-    return samples + scale_to_snr(pink_noise(len(samples), seed), samples, snr_db)
+    return samples + scale_to_snr(coloured_noise(len(samples), seed), samples, snr_db)
 
 
 def nonspeech_clips() -> dict[str, np.ndarray]:
     """Return full windows of silence and of noise, by name. Any text that a model gives for them is a hallucination."""
-    noise = pink_noise(WINDOW_SAMPLES, 0)
+    noise = coloured_noise(WINDOW_SAMPLES, 0)
     return {"silence": np.zeros_like(noise), "faint noise": noise / 1000, "loud noise": noise / 20}

@@ -14,6 +14,7 @@ _MAX_FINE_TUNING_LR = 3e-4
 _LORA_LR = 1e-3
 _FINE_TUNING_GUARDS: dict[str, Any] = {"keep_best": True}
 _WHISPER_GUARDS: dict[str, Any] = {"silence_share": 0.08, "keep_language_id": True, "initial_weight": 0.4}
+_MIN_SILENT_WINDOWS, _MAX_SILENCE_SHARE = 24, 0.25  # from fewer, Whisper does not learn to write nothing
 _MIN_BATCH_SIZE = 4
 _MIN_SUBSAMPLING_LR_SCALE = 0.02
 _MIN_FINE_TUNING_LR_SCALE = 0.25
@@ -92,6 +93,8 @@ def resolve_settings[Settings: RunSettings](
     - steps = the recipe's number of epochs;
     - the warm-up shrinks with the steps, but not below a tenth of them;
     - the learning rate is scaled by sqrt(batch size / the recipe's batch size).
+
+    The one exception is the share of generated silence, which rises in a short run.
     """
     explicit = requested.model_dump(exclude_unset=True)
     published = type(requested)(**recipe.settings)
@@ -108,6 +111,10 @@ def resolve_settings[Settings: RunSettings](
         "learning_rate": published.learning_rate * math.sqrt(min(batch_size / published.batch_size, 1)),
         "shuffle_megabytes": min(shuffle_megabytes, published.shuffle_megabytes),
     }
+    if silence_share := recipe.settings.get("silence_share"):
+        scaled["silence_share"] = min(
+            max(silence_share, _MIN_SILENT_WINDOWS / (steps * batch_size)), _MAX_SILENCE_SHARE
+        )
     warmup_ratio = min((scaled | explicit)["warmup_steps"] / published.warmup_steps, 1)
     if not recipe.from_scratch:
         # At the full learning rate, a short run forgets more than it learns, unless the initial weights are mixed in.

@@ -22,7 +22,7 @@ from owsmith.schemas.training import PretrainSettings
 from owsmith.schemas.units import SAMPLE_RATE
 from owsmith.trainer.data.audio import read_audio_file, read_samples
 from owsmith.trainer.data.loader import PositionedRow
-from owsmith.trainer.data.noise import pink_noise, scale_to_snr
+from owsmith.trainer.data.noise import coloured_noise, scale_to_snr
 from owsmith.trainer.engine.task import BAD_AUDIO, Batch
 from owsmith.trainer.pretraining.kmeans import nearest_centroids
 from owsmith.trainer.pretraining.units import Teacher, random_crop
@@ -103,7 +103,7 @@ class UnitCollator:
 
     def _sample_noise(self, length: int, rng: np.random.Generator) -> np.ndarray:
         if not self.noise_files:
-            return pink_noise(length, int(rng.integers(2**32)))
+            return coloured_noise(length, int(rng.integers(2**32)))
         path = self.noise_files[int(rng.integers(len(self.noise_files)))]
         noise = read_audio_file(path, self.settings.crop_seconds, rng.random())
         if noise is None:
