@@ -8,11 +8,12 @@ import json
 from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import torch
-from curation_data import write_data
+from curation_data import write_data, write_transcripts
 from label_error import describe
 from timing import hardware
 
@@ -20,7 +21,7 @@ import owsmith
 
 MODEL, TEACHER = "openai/whisper-tiny", "openai/whisper-large-v3-turbo"
 # Each arm's training data, within the folder.
-ARMS = {"raw": "raw", "owsm-v4": "owsm-v4", "default": "default", "pseudo": "pseudo", "true": "true.jsonl"}
+ARMS = {"raw": "raw"} | {arm: f"{arm}.jsonl" for arm in ("owsm-v4", "default", "pseudo", "true")}
 TEST_SETS = ("scenes", "speakers")
 TRAINING_SEEDS = (1, 2, 3)
 RESAMPLES = 10_000
@@ -32,6 +33,7 @@ def build_corpora(work: Path) -> None:
         if not (work / arm / "manifest.json").exists():
             recipe = owsmith.load_recipe("default" if teacher else arm).changed(splits={"dev": 0, "test": 0})
             owsmith.build(work / "raw", work / arm, recipe=recipe, pseudo_label=teacher, evidence=work / "evidence")
+        write_transcripts(work, arm)
         minutes = owsmith.read_manifest(work / arm).seconds["kept"] / 60
         print(f"{arm}: {minutes:.1f} minutes, {describe(work, work / arm)}", flush=True)
 
@@ -51,13 +53,16 @@ def scored_utterances(run: tuple[str, int], work: Path, settings: dict) -> list[
     return json.loads(result.read_bytes())["utterances"]
 
 
-def resampled_wer(runs: list[list[dict]], test_set: str, rng: np.random.Generator) -> np.ndarray:
+def resampled_wer(runs: list[list[dict]], test_set: str, is_capped: bool, rng: np.random.Generator) -> np.ndarray:
     """Return an arm's mean WER, and after it that in each resample of both the utterances and the training seeds.
 
-    Every arm gets the same resamples of the utterances, so that differences are paired.
+    Every arm gets the same resamples of the utterances, so that differences are paired. With `is_capped`, an utterance
+    has no more errors than words, so that one hypothesis that loops cannot outweigh many others.
     """
     rows = [[row for row in run if Path(row["source"]).stem.startswith(test_set)] for run in runs]
     errors, words = np.array([[row["errors"] for row in run] for run in rows]), [row["words"] for row in rows[0]]
+    if is_capped:
+        errors = errors.clip(max=words)
 
     def draws(size: int, rng: np.random.Generator) -> np.ndarray:
         return np.vstack([np.ones(size), rng.multinomial(size, np.full(size, 1 / size), RESAMPLES)])
@@ -72,10 +77,11 @@ def with_interval(values: np.ndarray, sign: str = "") -> str:
 
 
 def print_results(runs_by_arm: dict[str, list[list[dict]]]) -> None:
-    for test_set in (*TEST_SETS, ""):
+    for is_capped, test_set in product((False, True), (*TEST_SETS, "")):
         rng = np.random.default_rng(1)
-        wer = {arm: resampled_wer(runs, test_set, rng) for arm, runs in runs_by_arm.items()}
-        print(f"\n{test_set or 'both'}\n| Labels | WER | Less the default corpus's | Share of the true labels' gain |")
+        wer = {arm: resampled_wer(runs, test_set, is_capped, rng) for arm, runs in runs_by_arm.items()}
+        print(f"\n{test_set or 'both'}{', capped' if is_capped else ''}")
+        print("| Labels | WER | Less the default corpus's | Share of the true labels' gain |")
         for arm, values in wer.items():
             gain, true_gain = wer["untuned"] - values, wer["untuned"] - wer["true"]
             # A share of a gain that may be none has no interval.
@@ -92,7 +98,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", type=Path)
     parser.add_argument("--seed", type=int, required=True, help="of the scenes and the faults")
-    parser.add_argument("--steps", type=int, default=24)
+    parser.add_argument("--steps", type=int, default=48)
     parser.add_argument("--batch-size", type=int, default=4)
     parser.add_argument("--learning-rate", type=float, default=3e-5)
     parser.add_argument("--jobs", type=int, default=2, help="runs at once, each on one core")

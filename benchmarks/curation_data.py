@@ -5,9 +5,10 @@ import random
 import sys
 from collections.abc import Iterable
 from dataclasses import replace
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 
+import pyarrow.parquet as pq
 from timing import SHARED
 
 from owsmith.schemas.units import WINDOW_SECONDS
@@ -16,7 +17,7 @@ sys.path.insert(0, str(SHARED / "trial"))
 import dialogue
 import make
 
-TEST_VIDEOS = 4
+_FIRST_TEST_VIDEOS = 4  # those that the training set leaves over are held out too
 # OWSM v4 lost 7% of YODAS's hours to alignment, 17% to language ID and 32% to scores, and kept 45%.
 CONDITIONS = [
     "mismatch",
@@ -77,17 +78,39 @@ def _plant_fault(video: make.Video, clips: list[dict], rng: random.Random) -> No
         dialogue.FAULTS[video.condition](video, rng)
 
 
+def _media_path(work: Path, video: str) -> str:
+    (path,) = (path for path in (work / "raw").glob(f"{video}.*") if len(path.suffixes) == 1)
+    return str(path)
+
+
+def write_transcripts(work: Path, corpus: str) -> None:
+    """List a corpus's transcribed lines in a manifest of its name. Together they span all of their windows' audio.
+
+    `train` packs a manifest into full windows, as it does the raw and the true labels. The corpus's own windows end
+    at each dropped line, so equal steps on them would be less audio.
+    """
+    lines = []
+    for shard in sorted((work / corpus / "data/train").rglob("*.parquet")):
+        columns = ["recording_id", "start", "duration", "segments", "language"]
+        for row in pq.read_table(shard, columns=columns, filters=[("task", "=", "asr")]).to_pylist():
+            cuts = [(before["end"] + after["start"]) / 2 for before, after in pairwise(row["segments"])]
+            line = {"path": _media_path(work, row["recording_id"]), "language": row["language"]}
+            for segment, (start, end) in zip(row["segments"], pairwise([0, *cuts, row["duration"]]), strict=True):
+                times = {"start": round(row["start"] + start, 3), "duration": round(end - start, 3)}
+                lines.append(line | times | {"text": segment["text"]})
+    write_manifest(work / f"{corpus}.jsonl", lines)
+
+
 def write_data(work: Path, seed: int) -> None:
     """Write raw/, truth.json, and the manifests true.jsonl, scenes.jsonl and speakers.jsonl."""
     rng, folder = random.Random(seed), SHARED / "data/dialogue"
     groups = dialogue.recordings(folder, rng)
-    held_out = [clip | {"path": str(folder / clip["path"])} for clips in islice(groups, TEST_VIDEOS) for clip in clips]
-    write_manifest(work / "scenes.jsonl", _joined(held_out))
+    held_out = [clip for clips in islice(groups, _FIRST_TEST_VIDEOS) for clip in clips]
     write_manifest(work / "speakers.jsonl", (clip for clip in shared_clips("world") if clip["language"] == "cs"))
     test_texts = {clip["text"] for clip in held_out}
     texts = [clip["text"] for clip in shared_clips("dialogue") if len(clip["text"]) <= 100]
     (work / "raw").mkdir()
-    truth, true_lines = {}, []
+    truth, true_lines, captions = {}, [], set()
     for condition, clips in zip(CONDITIONS, groups, strict=False):
         video, own_texts = dialogue.assemble(clips, rng), {clip["text"] for clip in clips}
         video.condition, lines = condition, _true_lines(video)
@@ -95,7 +118,9 @@ def write_data(work: Path, seed: int) -> None:
         _plant_fault(video, clips, rng)
         name, truth_of_video = make.save(video, work / "raw", rng)
         truth[name] = truth_of_video
-        (media,) = (path for path in (work / "raw").glob(f"{name}.*") if len(path.suffixes) == 1)
-        true_lines += [line | {"path": str(media)} for line in lines]
+        true_lines += [line | {"path": _media_path(work, name)} for line in lines]
+        captions.update(cue.text for cue in video.cues)
+    held_out += [clip for clips in groups for clip in clips if clip["text"] not in captions]
+    write_manifest(work / "scenes.jsonl", _joined([clip | {"path": str(folder / clip["path"])} for clip in held_out]))
     write_manifest(work / "true.jsonl", true_lines)
     (work / "truth.json").write_text(json.dumps(truth, ensure_ascii=False), encoding="utf-8")
