@@ -41,11 +41,12 @@ def theirs(manifest: Path, batch: int, steps: int, is_packed: bool) -> float:
     """Return the same for Seq2SeqTrainer. Its features and tokens are made before the clock starts."""
     import transformers
 
+    dataset = Dataset.open(str(manifest))
     if is_packed:
-        corpus = PackedDataset(Dataset.open(str(manifest), False), str(manifest.with_name("packed")), Progress(False))
+        corpus = PackedDataset(dataset, str(manifest.with_name("packed")), Progress(False))
         clips = [(row, read_samples(row)) for row in build_index([corpus], "train", RowFilter()).iter_windows()]
     else:
-        clips = [item for _, item in TestSet.open(manifest, None, (), batch * steps, False).read()]
+        clips = [item for _, item in TestSet.open([dataset], None, (), batch * steps).read()]
     processor = transformers.WhisperProcessor.from_pretrained(MODEL, language="cs", task="transcribe")
     rows = [
         {

@@ -13,7 +13,7 @@ from owsmith.schemas.corpus import CorpusRecord
 from owsmith.schemas.training import TrainSummary
 
 CARD_FILE = "README.md"
-_SCORE_FORMATS = {"wer": ".1%", "cer": ".1%", "bleu": ".1f", "chrf": ".1f"}
+SCORE_FORMATS = {"wer": ".1%", "cer": ".1%", "bleu": ".1f", "chrf": ".1f"}
 _SCORES_HEADING = "\n## Scores\n"
 
 
@@ -64,13 +64,13 @@ def _format_score(metrics: dict[str, Any], name: str) -> str:
     if metrics.get(name) is None:
         return ""
     figures = [metrics[name], *(metrics[f"{name}_interval"] or ())]
-    value, *interval = (format(figure, _SCORE_FORMATS[name]) for figure in figures)
+    value, *interval = (format(figure, SCORE_FORMATS[name]) for figure in figures)
     return f"{value} ({' to '.join(interval)})" if interval else value
 
 
 def add_scores(folder: Path, report: dict[str, Any]) -> None:
     """Put the scores of `evaluate`'s report into the card in a model's folder, in place of any earlier ones."""
-    names = [name for name in _SCORE_FORMATS if report.get(name) is not None]
+    names = [name for name in SCORE_FORMATS if report.get(name) is not None]
     rows = [
         [escape_markdown(task), f"{metrics['windows']:,}", *(_format_score(metrics, name) for name in names)]
         for task, metrics in report["by_language"].items()

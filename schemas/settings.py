@@ -29,6 +29,12 @@ class SettingsModel(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
+def unknown_setting(name: str, known: Iterable[str], source: str) -> UserError:
+    """Return the error for a key that `source` may not have, which suggests the closest of the `known` ones."""
+    (nearest,) = difflib.get_close_matches(name, known, n=1, cutoff=0)
+    return UserError(f"{source} has no setting {name}: did you mean {nearest}?")
+
+
 def validate_settings[TableT: SettingsModel](
     table_type: type[TableT], values: dict[str, Any], source: str, other_names: Iterable[str] = ()
 ) -> TableT:
@@ -43,5 +49,4 @@ def validate_settings[TableT: SettingsModel](
         setting = ".".join(str(part) for part in problem["loc"] if isinstance(part, str) and part != "[key]")
         if problem["type"] != "extra_forbidden":
             raise UserError(f"{source} has a bad {setting}: {problem['msg'].removeprefix('Value error, ')}.") from None
-        nearest = difflib.get_close_matches(setting, [*table_type.model_fields, *other_names], n=1, cutoff=0)[0]
-        raise UserError(f"{source} has no setting {setting}: did you mean {nearest}?") from None
+        raise unknown_setting(setting, [*table_type.model_fields, *other_names], source) from None

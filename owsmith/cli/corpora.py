@@ -225,10 +225,9 @@ def build(
     else:
         print_build(manifest, out)
     if not manifest.windows:
-        raise UserError(
-            f"Nothing was kept, mostly as {manifest.main_reason or 'there is no input'}: "
-            f"{out}/ledger says why for each recording."
-        )
+        from owsmith.io.corpus import nothing_kept_error
+
+        raise nothing_kept_error(manifest, out)
 
 
 def verify(

@@ -26,6 +26,18 @@ from owsmith.cli.options import (
 )
 from owsmith.schemas.errors import UserError
 
+Columns = Annotated[
+    list[str] | None,
+    option("FIELD=HEADING", "Name a table's column, such as text=Wortlaut. It may be repeated.", name="--column"),
+]
+
+
+def _parse_columns(entries: list[str] | None) -> dict[str, str]:
+    pairs = [entry.partition("=") for entry in entries or ()]
+    if not all(heading for _, _, heading in pairs):
+        raise UserError("--column takes a field and its heading, such as text=Wortlaut.")
+    return {field.strip(): heading.strip() for field, _, heading in pairs}
+
 
 def report_run(summary: owsmith.TrainSummary, out: str, as_json: bool) -> None:
     """Print a training run's summary. Under torchrun, only rank 0 prints."""
@@ -98,6 +110,7 @@ def train(
         int | None, option("N", "Train only LoRA adapters of this rank, such as 16, and merge them.", "every weight")
     ] = None,
     log_to: Annotated[str | None, option("NAME", "Send the metrics to mlflow or wandb too.")] = None,
+    columns: Columns = None,
     allow_pipes: AllowPipes = False,
     as_json: AsJson = False,
 ) -> None:
@@ -130,6 +143,7 @@ def train(
         workers=workers,
         lora_rank=lora_rank,
         log_to=log_to,
+        columns=_parse_columns(columns),
         allow_pipes=allow_pipes,
         progress=True,
     )
@@ -170,6 +184,7 @@ def evaluate(
         str | None,
         option("NAME", "The compute precision: fp32, bf16, fp16, int8 or int7.", "set by the model and device"),
     ] = None,
+    columns: Columns = None,
     allow_pipes: AllowPipes = False,
 ) -> None:
     """Measure a model's WER, BLEU and other metrics on corpora or datasets.
@@ -190,6 +205,7 @@ def evaluate(
         ctc_weight=ctc_weight,
         device=device or "auto",
         precision=precision or "auto",
+        columns=_parse_columns(columns),
         allow_pipes=allow_pipes,
         progress=True,
     )

@@ -52,6 +52,12 @@ def read_manifest(corpus: storage.StrPath) -> Manifest:
         raise UnfinishedCorpus(f"{corpus} is not a finished corpus: run its build to the end.") from error
 
 
+def nothing_kept_error(manifest: Manifest, corpus: str) -> UserError:
+    """Return the error for a corpus that has no windows, which names the main reason."""
+    reason = manifest.main_reason or "there is no input"
+    return UserError(f"Nothing was kept, mostly as {reason}: {corpus}/ledger says why for each recording.")
+
+
 def shard_files(manifest: Manifest) -> list[CorpusFile]:
     """Return the file that lists each shard's windows: its Parquet file, else its Shar cuts, else its clip index."""
     for prefix in ("data/", "shar/cuts.", "audio/"):

@@ -1,6 +1,5 @@
 """Read a job file, and check all of its tables before any step runs."""
 
-import difflib
 import inspect
 from collections.abc import Callable
 from contextlib import suppress
@@ -17,7 +16,7 @@ from owsmith.pipeline.build import build
 from owsmith.pipeline.crawl.transforms import crawl
 from owsmith.schemas.crawl import CrawlSettings
 from owsmith.schemas.errors import UserError
-from owsmith.schemas.settings import SettingsModel, validate_settings
+from owsmith.schemas.settings import SettingsModel, unknown_setting, validate_settings
 from owsmith.schemas.training import TrainSettings
 from owsmith.trainer.asr.train import train
 from owsmith.trainer.engine.run import parse_settings
@@ -59,10 +58,6 @@ class Job:
     steps: dict[str, Arguments]
 
 
-def _unknown_key(name: str, known: list[str], source: str) -> UserError:
-    return UserError(f"{source} has no setting {name}: did you mean {difflib.get_close_matches(name, known, 1, 0)[0]}?")
-
-
 def _parameters(function: Callable[..., Any]) -> dict[str, Any]:
     """Return the type of each argument that a job may give a function."""
     parameters = inspect.signature(function).parameters.values()
@@ -78,7 +73,7 @@ def _checked(table: Arguments, types: dict[str, Any], source: str) -> Arguments:
     arguments = {}
     for name, value in table.items():
         if name not in types:
-            raise _unknown_key(name, list(types), source)
+            raise unknown_setting(name, types, source)
         adapter = TypeAdapter(list[types[name]], config=ConfigDict(arbitrary_types_allowed=True))  # type: ignore[valid-type]
         for candidate in ([value], value) if isinstance(value, str) else (value,):
             with suppress(ValidationError):
@@ -93,7 +88,7 @@ def _checked_step(step: str, table: Arguments, source: str) -> Arguments:
         settings = validate_settings(PromoteSettings, table, source)
         for layout in settings.layouts:
             check_layout(layout)
-        return settings.model_dump()
+        return {"settings": settings}
     types = _parameters(_FUNCTIONS[step])
     if step == "crawl":
         setting_types = _parameters(CrawlSettings)

@@ -10,7 +10,7 @@ from owsmith.io import storage
 from owsmith.jobs.job_file import PromoteSettings
 from owsmith.jobs.state import digest
 from owsmith.models import hub
-from owsmith.models.card import add_scores
+from owsmith.models.card import SCORE_FORMATS, add_scores
 from owsmith.models.checkpoints.layouts import load_model, save_model
 from owsmith.schemas.errors import UserError
 from owsmith.trainer.evaluation.bootstrap import Report
@@ -20,15 +20,12 @@ _MAX_TRAINED_ON_SHARE = 0.01  # of the test windows
 _HIGHER_IS_BETTER = ("bleu", "chrf")
 
 
-def _format(metric: str, value: float) -> str:
-    return f"{value:.1f}" if metric in _HIGHER_IS_BETTER else f"{value:.1%}"
-
-
 def _comparison(metric: str, new: Report, current: Report) -> str:
-    return f"{metric.upper()} is {_format(metric, new[metric])} against {_format(metric, current[metric])}"
+    spec = SCORE_FORMATS[metric]
+    return f"{metric.upper()} is {new[metric]:{spec}} against {current[metric]:{spec}}"
 
 
-def _harm(metric: str, difference: Report) -> list[float]:
+def _regression(metric: str, difference: Report) -> list[float]:
     """Return by how much the new model is worse, and then the ends of that figure's interval if it has one."""
     sign = -1 if metric in _HIGHER_IS_BETTER else 1
     return [sign * difference[metric], *sorted(sign * end for end in difference[f"{metric}_interval"] or ())]
@@ -46,7 +43,7 @@ def decide(report: Report, settings: PromoteSettings, may_be_trained_on: bool) -
     current, difference = report["against"], report["difference"]
     if metric not in difference:
         return True, f"the current model has no {metric.upper()} on this test set"
-    _, *interval = _harm(metric, difference)
+    _, *interval = _regression(metric, difference)
     if not interval or interval[1] >= 0:
         return False, f"it is not better beyond the noise ({_comparison(metric, report, current)})"
     for task, task_difference in difference["by_language"].items():
@@ -54,9 +51,9 @@ def decide(report: Report, settings: PromoteSettings, may_be_trained_on: bool) -
         name = next((name for name in (metric, "wer", "chrf") if name in task_difference), None)
         if not name:
             continue
-        harm, *interval = _harm(name, task_difference)
+        regression, *interval = _regression(name, task_difference)
         new_scores, current_scores = report["by_language"][task], current["by_language"][task]
-        if harm > settings.max_regression * current_scores[name] and (not interval or interval[0] > 0):
+        if regression > settings.max_regression * current_scores[name] and (not interval or interval[0] > 0):
             return False, f"it is much worse in {task} ({_comparison(name, new_scores, current_scores)})"
     return True, _comparison(metric, report, current)
 
@@ -76,7 +73,7 @@ class PromotedModels:
         """Return whether the link leads to a copy of this model."""
         return self.link.exists() and self.link.resolve() == self._copy_of(model).resolve()
 
-    def rival_of(self, model: str, default: str | None) -> str | None:
+    def baseline_for(self, model: str, default: str | None) -> str | None:
         """Return the current model or, if that is `model` itself, the one that it had to beat."""
         if self.is_current(model):
             return json.loads((self.link / _RECORD_FILE).read_bytes())["replaced"]

@@ -9,6 +9,7 @@ from typing import Any
 
 from owsmith.io import storage
 from owsmith.io.config import load_recipe
+from owsmith.io.corpus import nothing_kept_error, read_manifest
 from owsmith.io.folders import claim_folder, exclusive_lock
 from owsmith.io.progress import Progress
 from owsmith.jobs.job_file import Arguments, Job, PromoteSettings, read_job
@@ -37,7 +38,7 @@ class _JobRun:
 
     def __init__(self, job: Job, progress: bool) -> None:
         self._job, self._progress, self._state = job, progress, JobState(job.out)
-        self._promote = PromoteSettings(**job.steps.get("promote", {}))
+        self._promote = job.steps["promote"]["settings"] if "promote" in job.steps else PromoteSettings()
         link = local_folder(self._promote.out or storage.join(job.out, MODEL_FOLDER))
         self.promoted = PromotedModels(Path(job.out, "promoted"), link)
         self._data: storage.Paths = ()  # what the next step reads by default
@@ -46,8 +47,11 @@ class _JobRun:
     def _out(self, arguments: Arguments, name: str) -> str:
         return storage.absolute(arguments.get("out") or storage.join(self._job.out, name))
 
-    def _data_digests(self, arguments: Arguments) -> list[str]:
-        return [each.record.digest for each in open_inputs(arguments["corpora"], arguments.get("allow_pipes", False))]
+    def _with_open_corpora(self, arguments: Arguments) -> tuple[Arguments, list[str]]:
+        """Open a step's corpora, so that a dataset is listed only once. Return the new arguments, and their digests."""
+        paths = arguments.get("corpora", self._data)
+        corpora = open_inputs(paths, arguments.get("allow_pipes", False), arguments.get("columns"))
+        return arguments | {"corpora": corpora}, [each.record.digest for each in corpora]
 
     def _on_media(self, step: str, function: Callable[..., Any], arguments: Arguments) -> tuple[Any, bool]:
         """Run `build` or `audit`, unless its arguments, the files that they name and its output are all unchanged."""
@@ -80,7 +84,7 @@ class _JobRun:
         arguments = {"inputs": self._data} | arguments | {"out": self._out(arguments, "corpus")}
         manifest, ran = self._on_media("build", build, arguments)
         if not manifest["windows"]:
-            raise UserError(f"Nothing was kept: {arguments['out']}/ledger says why for each recording.")
+            raise nothing_kept_error(read_manifest(arguments["out"]), arguments["out"])
         self._data = arguments["out"]
         return {name: value for name, value in manifest.items() if name not in ("files", "recipe")}, ran
 
@@ -91,7 +95,7 @@ class _JobRun:
 
     def train(self, arguments: Arguments) -> tuple[Any, bool]:
         """Train in a folder that is named by all that decides the result. So new data or settings get a new run."""
-        arguments = {"corpora": self._data} | arguments
+        arguments, data_digests = self._with_open_corpora(arguments)
         self._data = arguments["corpora"]
         run_settings = {
             name: arguments.get(name) for name in (*TrainSettings.model_fields, *HardwareSettings.model_fields)
@@ -105,7 +109,7 @@ class _JobRun:
             hub.version(name) if name and Path(name).exists() and local_folder(name) != self.promoted.link else name
             for name in models
         ]
-        name = digest(settings, versions, self._data_digests(arguments))
+        name = digest(settings, versions, data_digests)
         out = storage.join(self._out(arguments, "runs"), name)
         arguments["out"], self._model = out, storage.join(out, MODEL_FOLDER)
 
@@ -116,14 +120,15 @@ class _JobRun:
 
     def evaluate(self, arguments: Arguments) -> tuple[Any, bool]:
         """Compare the model with the promoted one. Until there is one, that is `against`, or else the initial model."""
-        arguments = {"model": self._model, "corpora": self._data} | arguments
+        arguments, data_digests = self._with_open_corpora({"model": self._model} | arguments)
         self._model = arguments["model"]
         initial = self._job.steps.get("train", {}).get("model")
         against = arguments.get("against") or (None if initial in PRESETS else initial)
-        arguments["against"] = against = self.promoted.rival_of(self._model, against)
+        arguments["against"] = against = self.promoted.baseline_for(self._model, against)
         versions = [hub.version(name) for name in (self._model, against) if name]
-        settings = {name: value for name, value in arguments.items() if name != "against"}
-        inputs = settings, versions, self._data_digests(arguments), stamp_paths([arguments.get("bias")])
+        settings = {name: value for name, value in arguments.items() if name not in ("against", "corpora")}
+        paths = storage.absolute_paths(arguments["corpora"])
+        inputs = settings, versions, paths, data_digests, stamp_paths([arguments.get("bias")])
         path = storage.join(self._job.out, _EVALUATION_FILE)
 
         def run() -> None:

@@ -77,7 +77,7 @@ class JobState:
         return stored
 
     def run_if_changed(
-        self, step: str, inputs: object, run: Callable[[], Any], stamp_output: Callable[[], str] = str
+        self, step: str, inputs: object, run: Callable[[], Any], stamp_output: Callable[[], str]
     ) -> tuple[Any, bool]:
         """Call `run`, unless it has finished on the same `inputs` and its output is as it left it.
 

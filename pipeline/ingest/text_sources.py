@@ -2,7 +2,7 @@
 
 import posixpath
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import lru_cache
 from itertools import chain
@@ -104,13 +104,15 @@ def choose_text_source(_: str, joined: dict[str, Iterable[Any]]) -> Iterator[Fil
     yield from share_provenance(utterances, entries)
 
 
-def list_in_memory(path: str, allow_pipes: bool, limit: int) -> Iterator[FileGroup | list[Utterance]]:
+def list_in_memory(
+    path: str, allow_pipes: bool, columns: Mapping[str, str] | None, limit: int
+) -> Iterator[FileGroup | list[Utterance]]:
     """Yield each audio file of an input as its group, or else as its entries, in the order of the manifests.
 
     This is the listing of `ListRecordings` without Beam. It raises `UserError` for more than `limit` entries.
     """
     joined: dict[str, dict[str, Any]] = defaultdict(lambda: {"files": [], "uses": []})
-    found = list(find_inputs(path))
+    found = list(find_inputs(path, columns))
     manifests = dict(key_manifest(each) for each in found if isinstance(each, ManifestFile))
     uses = chain.from_iterable(read_once((key, [manifest]), allow_pipes) for key, manifest in manifests.items())
     for count, (key, utterance) in enumerate(uses):

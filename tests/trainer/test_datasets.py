@@ -20,7 +20,7 @@ import owsmith
 from owsmith.io.progress import Progress
 from owsmith.language.normalise import normalised_words
 from owsmith.schemas.training import RowFilter
-from owsmith.trainer.data.datasets import Dataset
+from owsmith.trainer.data.datasets import Dataset, open_inputs
 from owsmith.trainer.data.index import build_index
 from owsmith.trainer.data.packed_dataset import PackedDataset
 from owsmith.trainer.evaluation import inputs
@@ -30,11 +30,11 @@ LAYOUTS = ["nemo", "kaldi", "hugging_face", "librispeech", "lhotse_pair", "lhots
 
 
 def items_of(path, split=None, limit=None):
-    return [item for _, item in inputs.TestSet.open(path, split, (), limit, False).read()]
+    return [item for _, item in inputs.TestSet.open(open_inputs(path), split, (), limit).read()]
 
 
 def packed_windows(path, cache, split="train"):
-    corpus = PackedDataset(Dataset.open(str(path), False), str(cache), Progress(True))
+    corpus = PackedDataset(Dataset.open(str(path)), str(cache), Progress(True))
     return list(build_index([corpus], split, RowFilter()).iter_windows())
 
 
@@ -121,8 +121,23 @@ def test_captions_are_one_reference_to_evaluate_and_windows_to_train_on(tmp_path
 def test_an_untagged_text_gets_its_own_language_only_if_that_is_sure(tmp_path):
     texts = [*layouts.GERMAN, "OK", "On a clear night you can see that there are a few thousand stars in the sky."]
     rows = [{"audio_filepath": f"{number}.wav", "text": text} for number, text in enumerate(texts)]
-    files = Dataset.open(str(write(tmp_path / "rows.jsonl", lines(rows))), False).files
+    files = Dataset.open(str(write(tmp_path / "rows.jsonl", lines(rows)))).files
     assert [file.recording.language for file in files] == ["deu"] * 6 + ["eng"]
+
+
+@pytest.mark.model_free
+def test_a_table_with_other_headings_is_read_once_they_are_named(tmp_path, run):
+    write(tmp_path / "a.wav", layouts.speech()[1][0].samples)
+    table, model = (
+        write(tmp_path / "table.csv", "Aufnahme,Wortlaut\na.wav,good bread\n"),
+        saved_model(tmp_path / "base"),
+    )
+    named = "--column", "audio=Aufnahme", "--column", "text=Wortlaut", "--json"
+    assert json.loads(run("evaluate", model, table, *named)[1])["utterances"][0]["reference"] == "good bread"
+    trained = run("train", table, "--model", model, "--out", tmp_path / "run", "--steps=1", *named)
+    assert json.loads(trained[1])["audio_seconds"] > 0
+    assert "bad columns.sound" in run("evaluate", model, table, "--column", "sound=Aufnahme")[0]
+    assert "a field and its heading" in run("evaluate", model, table, "--column", "Aufnahme")[0]
 
 
 @pytest.mark.model_free

@@ -12,11 +12,13 @@ from tones import flat_weights, mixed_corpus, read_log, saved_model, tone_row, t
 
 import owsmith
 from owsmith.models.model import Model, empty_network, weights_of
+from owsmith.models.networks.whisper import WhisperConfig
 from owsmith.schemas.licenses import hub_license
 from owsmith.schemas.training import HardwareSettings, TrainSettings
 from owsmith.trainer.asr.collate import AsrCollator
 from owsmith.trainer.engine import memory_plan
 from owsmith.trainer.engine.distributed import DistributedContext
+from owsmith.trainer.engine.hyperparameters import recipe_for, resolve_settings
 
 STEADY = {"batch_size": 2, "warmup_steps": 1, "decay": "none", "learning_rate": 1e-2}
 SMALL_WHISPER = replace(owsmith.PRESETS["whisper-tiny"], width=16, heads=2, encoder_layers=1, decoder_layers=1)
@@ -193,3 +195,13 @@ def test_wandb_gets_the_metrics(base, tmp_path, monkeypatch):
     train_apart(write_rows(tmp_path / "tones", [tone_row(0)]), base, run := tmp_path / "run", steps=2, log_to="wandb")
     (log,) = run.glob(f"wandb/offline-run-*/run-{(run / 'wandb-run-id').read_text()}.wandb")
     assert repr(read_log(run, "token_loss")[-1]).encode() in log.read_bytes()
+
+
+@pytest.mark.model_free
+@pytest.mark.parametrize(
+    ("given", "share"),
+    [({"steps": 1000}, 0.08), ({"steps": 50}, 0.12), ({"steps": 2}, 0.25), ({"steps": 2, "silence_share": 0}, 0)],
+)
+def test_a_short_fine_tune_of_whisper_gets_a_larger_share_of_silence(given, share):
+    recipe = recipe_for(None, WhisperConfig(384, 6, 4, 4), is_trained=True)
+    assert resolve_settings(recipe, TrainSettings(batch_size=4, **given), 100, 1).silence_share == share

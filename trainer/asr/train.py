@@ -1,6 +1,6 @@
 """Train or fine-tune a model to transcribe and translate: the `train` function, and the task that it runs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -85,6 +85,7 @@ def train(
     init_from: storage.StrPath | None = None,
     tokenizer: storage.StrPath | Vocabulary | None = None,
     recipe: storage.StrPath | None = None,
+    columns: Mapping[str, str] | None = None,
     allow_pipes: bool = False,
     progress: bool = False,
     **settings: Any,
@@ -99,6 +100,7 @@ def train(
         tokenizer: For a new model, a vocabulary, or a model whose tokenizer to use. By default an OWSM trains its own,
             and a Whisper takes that of `init_from`.
         recipe: A TOML file of settings.
+        columns: The heading of each field in a table with unusual ones, as in a build recipe's `input.columns`.
         allow_pipes: Whether a manifest may run commands.
         progress: Whether to show progress on standard error.
         **settings: Any setting in docs/training.md, such as `steps` or `device`. These override the recipe file's.
@@ -114,6 +116,6 @@ def train(
     cache = str(local_folder(out) / DATASETS_FOLDER)
     opened = [
         each if isinstance(each, Corpus) else PackedDataset(each, cache, Progress(progress))
-        for each in open_inputs(corpora, allow_pipes)
+        for each in open_inputs(corpora, allow_pipes, columns)
     ]
     return run_task(task, opened, out, requested, hardware, progress)

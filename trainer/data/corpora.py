@@ -32,17 +32,18 @@ class Corpus:
     def path(self) -> str:
         return self.record.path
 
+    def __fspath__(self) -> str:
+        return self.path
+
     def shards(self) -> Sequence[ShardFile]:
         """Return the shards, which are then ready to be read."""
         return self._shards
 
 
-def _shards_in_manifest(path: str, manifest: Manifest) -> list[ShardFile]:
+def _shards_in_manifest(manifest: Manifest) -> list[ShardFile]:
     files_by_path = {file.path: file for file in manifest.files}
     shards = []
     for file in shard_files(manifest):
-        if file.kind == "audio":
-            raise UserError(f"{path} has neither Parquet nor Shar: build it again with --format parquet.")
         audio_file = files_by_path[shar_archive(file.path)] if file.kind == "shar" else file
         shards.append(ShardFile(file.path, file.split or "", audio_file.bytes, file.sha256))
     return shards
@@ -64,40 +65,47 @@ def shards_in_plain_folder(path: str) -> list[ShardFile]:
     return shards
 
 
-def _open_corpus(path: str) -> Corpus:
-    if not storage.is_folder(path):
-        raise UserError(f"{path} is not a folder: name a corpus that `owsmith build` made.")
-    folders, files = storage.list_folder(path)
-    # A copy for training may lack the hidden folder. With a ledger and no manifest, it is refused as unfinished.
-    if "manifest.json" in files or "ledger" in folders or is_corpus_folder(path):
-        manifest = read_manifest(path)
-        shards = _shards_in_manifest(path, manifest)
-    else:
-        manifest = None
-        shards = shards_in_plain_folder(path) if "data" in folders else []
-        if not shards:
-            raise UserError(f"{path} is not a corpus: make one from it with `owsmith build`.")
+def _from_shards(path: str, shards: list[ShardFile], manifest: Manifest | None) -> Corpus:
     digest = hashlib.sha256(json.dumps(shards).encode()).hexdigest()
     return Corpus(CorpusRecord(path, digest, manifest), path, shards)
 
 
-def is_packed_corpus(path: str) -> bool:
-    """Return whether `open_corpora` is the way to read a path, which may also be a dataset in another format."""
+def open_if_packed(path: str) -> Corpus | None:
+    """Open a build with Parquet or Shar shards, or a plain folder of windows. Return None for any other path."""
     if not storage.is_folder(path):
-        return False
+        return None
     folders, files = storage.list_folder(path)
     try:
-        return all(file.kind != "audio" for file in shard_files(read_manifest(path)))
+        manifest = read_manifest(path)
     except UnfinishedCorpus:
+        # A copy for training may lack the hidden folder, so a ledger also marks a build that is unfinished.
         if "ledger" in folders or is_corpus(folders, files):
-            return True
-    shards = shards_in_plain_folder(path) if "data" in folders else []
-    return bool(shards) and has_window_columns(storage.join(path, shards[0].path))
+            raise
+        shards = shards_in_plain_folder(path) if "data" in folders else []
+        is_packed = shards and has_window_columns(storage.join(path, shards[0].path))
+        return _from_shards(path, shards, None) if is_packed else None
+    if any(file.kind == "audio" for file in shard_files(manifest)):
+        return None
+    return _from_shards(path, _shards_in_manifest(manifest), manifest)
+
+
+def named_paths(paths: storage.Paths) -> list[str]:
+    """Return the absolute paths of a command's corpora, of which there must be at least one."""
+    if absolute_paths := storage.absolute_paths(paths):
+        return absolute_paths
+    raise UserError("No corpus was named: give one or more.")
+
+
+def _open_corpus(path: str) -> Corpus:
+    if corpus := open_if_packed(path):
+        return corpus
+    if not storage.is_folder(path):
+        raise UserError(f"{path} is not a folder: name a corpus that `owsmith build` made.")
+    if is_corpus_folder(path):
+        raise UserError(f"{path} has neither Parquet nor Shar: build it again with --format parquet.")
+    raise UserError(f"{path} is not a corpus: make one from it with `owsmith build`.")
 
 
 def open_corpora(paths: storage.Paths) -> list[Corpus]:
     """Open each path, which is a finished build or a plain folder of `data/<split>/<language>/*.parquet`."""
-    absolute_paths = storage.absolute_paths(paths)
-    if not absolute_paths:
-        raise UserError("No corpus was named: give one or more.")
-    return [_open_corpus(path) for path in absolute_paths]
+    return [_open_corpus(path) for path in named_paths(paths)]

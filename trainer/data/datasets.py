@@ -3,7 +3,7 @@
 import os
 import tempfile
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -29,15 +29,21 @@ from owsmith.schemas.corpus import CorpusRecord
 from owsmith.schemas.errors import BadRecording, UserError
 from owsmith.schemas.licenses import UNSPECIFIED
 from owsmith.schemas.reasons import Reason
+from owsmith.schemas.recipe import ColumnField
 from owsmith.schemas.recording import Cue, Fault, Recording, Span
-from owsmith.trainer.data.corpora import Corpus, is_packed_corpus, open_corpora
+from owsmith.schemas.settings import SettingsModel, validate_settings
+from owsmith.trainer.data.corpora import Corpus, named_paths, open_if_packed
 
 BAD_AUDIO = "bad audio"
 _MAX_ENTRIES = 3_000_000  # the listing is held in memory
 _MIN_OWN_LANGUAGE_PROBABILITY = 0.95  # that an untagged text needs to differ from the rest of its dataset
 
 
-class Label(NamedTuple):
+class _TableSettings(SettingsModel):
+    columns: dict[ColumnField, str]
+
+
+class Reference(NamedTuple):
     """A text for an audio file, or for a span of it."""
 
     cue: Cue
@@ -51,7 +57,7 @@ class LabelledAudio:
 
     recording: Recording
     group_id: str  # of the chapter or video that it was cut from, or else its own
-    labels: tuple[Label, ...] = ()
+    labels: tuple[Reference, ...] = ()
 
     @property
     def split(self) -> str:
@@ -65,9 +71,9 @@ class LabelledAudio:
     def as_one_utterance(self) -> LabelledAudio:
         """Return this file with its captions joined into one text for all of its audio."""
         text = join_texts(label.cue.text for label in self.labels)
-        return replace(self, labels=(Label(Cue(text, None, self.recording.id), self.labels[0].target),))
+        return replace(self, labels=(Reference(Cue(text, None, self.recording.id), self.labels[0].target),))
 
-    def timed_labels(self, audio: Audio) -> list[Label]:
+    def timed_labels(self, audio: Audio) -> list[Reference]:
         """Return the labels with their spans in the decoded audio. One without times spans all of it."""
         whole = Span(0.0, audio.duration)
         cues = shift_cues([label.cue for label in self.labels], whole)
@@ -81,14 +87,14 @@ def _from_entries(entries: list[Utterance]) -> LabelledAudio:
     """Label an audio file by the entries that manifests have for it."""
     (recording,) = join_utterances(entry._replace(parent=None) for entry in entries)
     recording = replace(apply_metadata(recording, None, UNSPECIFIED), stamp=recording_fingerprint(recording))
-    labels: list[Label] = []
+    labels: list[Reference] = []
     for part in recording.parts:
-        labels += map(Label, sorted(part.cues, key=lambda cue: cue.span or ()))
+        labels += map(Reference, sorted(part.cues, key=lambda cue: cue.span or ()))
         for translation in part.translations:
             transcripts = {cue.span: cue.text for cue in part.cues}
             for cue in translation.cues:
                 transcript = transcripts.get(cue.span, translation.transcript if len(translation.cues) == 1 else None)
-                labels.append(Label(cue, translation.language, transcript or None))
+                labels.append(Reference(cue, translation.language, transcript or None))
     return LabelledAudio(recording, (entries[0].parent or recording).id, tuple(labels))
 
 
@@ -105,7 +111,7 @@ def _from_captions(recording: Recording) -> LabelledAudio:
         return LabelledAudio(replace(recording, fault=Fault(error.reason, error.detail)), recording.id)
     track = choose_track(tracks, {language: 1.0}, language)
     target = None if track.language_tag in (language, UNDETERMINED) or language == UNDETERMINED else track.language_tag
-    labels = tuple(Label(Cue(line.text, line.cue, recording.id), target) for line in track.lines if line.text)
+    labels = tuple(Reference(Cue(line.text, line.cue, recording.id), target) for line in track.lines if line.text)
     file = LabelledAudio(replace(recording, language=language), recording.id, labels)
     return file if all(label.cue.span for label in labels) else file.as_one_utterance()
 
@@ -136,12 +142,12 @@ class Dataset:
     files: list[LabelledAudio]
 
     @classmethod
-    def open(cls, path: str, allow_pipes: bool) -> Dataset:
+    def open(cls, path: str, allow_pipes: bool = False, columns: Mapping[str, str] | None = None) -> Dataset:
         """List an input. Raise `UserError` if nothing in it has both audio and text."""
         if not storage.exists(path):
             raise UserError(f"{path} does not exist: name a corpus, a manifest or a folder of captioned media.")
         files = []
-        for source in list_in_memory(path, allow_pipes, _MAX_ENTRIES):
+        for source in list_in_memory(path, allow_pipes, columns, _MAX_ENTRIES):
             if not isinstance(source, FileGroup):
                 files.append(_from_entries(source))
             elif recording := describe_recording(source, None, UNSPECIFIED):
@@ -151,13 +157,17 @@ class Dataset:
             raise UserError(f"{path} has no audio with text{cause}: name a corpus, a manifest or captioned media.")
         return cls(path, _with_languages(files))
 
+    def __fspath__(self) -> str:
+        return self.path
+
     @cached_property
     def record(self) -> CorpusRecord:
         """The provenance that a model stores. Its digest changes with any label and any audio file."""
         digest = xxhash.xxh3_128()
         for file in self.files:
             recording = file.recording
-            fields = recording.id, recording.stamp, recording.language, recording.license, file.split, file.labels
+            labels = [(cue.text, *(cue.span or ()), target, transcript) for cue, target, transcript in file.labels]
+            fields = recording.id, recording.stamp, recording.language, recording.license, file.split, labels
             digest.update(ascii(fields).encode())
         licenses = {file.recording.license for file in self.files if file.labels and file.split == "train"}
         return CorpusRecord(self.path, digest.hexdigest(), None, tuple(sorted(licenses)))
@@ -186,11 +196,14 @@ def decode_files(files: Iterable[LabelledAudio]) -> Iterator[tuple[LabelledAudio
                     os.remove(copy)
 
 
-def open_inputs(paths: storage.Paths, allow_pipes: bool = False) -> list[Corpus | Dataset]:
-    """Open each path as a corpus if it is one, and otherwise as a dataset."""
-    absolute_paths = storage.absolute_paths(paths)
-    if not absolute_paths:
-        raise UserError("No corpus was named: give one or more.")
+def open_inputs(
+    paths: storage.Paths, allow_pipes: bool = False, columns: Mapping[str, str] | None = None
+) -> list[Corpus | Dataset]:
+    """Open each path as a corpus if it is one, and otherwise as a dataset. One that is open already stays as it is."""
+    columns = validate_settings(_TableSettings, {"columns": columns or {}}, "The input").model_dump()["columns"]
+    given = paths if isinstance(paths, list) else []
+    opened = {each.path: each for each in given if isinstance(each, Corpus | Dataset)}
     return [
-        open_corpora(path)[0] if is_packed_corpus(path) else Dataset.open(path, allow_pipes) for path in absolute_paths
+        opened.get(path) or open_if_packed(path) or Dataset.open(path, allow_pipes, columns)
+        for path in named_paths(paths)
     ]

@@ -26,7 +26,7 @@ from owsmith.schemas.errors import UserError
 from owsmith.schemas.recording import Span
 from owsmith.schemas.units import SAMPLE_RATE, WINDOW_SAMPLES, WINDOW_SECONDS
 from owsmith.trainer.data.corpora import Corpus, ShardFile, shards_in_plain_folder
-from owsmith.trainer.data.datasets import BAD_AUDIO, Dataset, Label, LabelledAudio, decode_files
+from owsmith.trainer.data.datasets import BAD_AUDIO, Dataset, LabelledAudio, Reference, decode_files
 
 _SPLITS = ("train", "dev")
 _SHARD_BYTES = 16 * 2**20  # one is held in memory for each language
@@ -39,11 +39,11 @@ class _Clip(NamedTuple):
 
     file: LabelledAudio
     pcm: np.ndarray
-    labels: list[Label]
+    labels: list[Reference]
     start: float  # in the file
 
 
-def _span(label: Label) -> Span:
+def _span(label: Reference) -> Span:
     assert label.cue.span
     return label.cue.span
 

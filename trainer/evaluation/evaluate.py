@@ -3,7 +3,7 @@
 import math
 import os
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from owsmith.io import storage
@@ -14,6 +14,7 @@ from owsmith.models.model import Model
 from owsmith.schemas.corpus import CorpusRecord
 from owsmith.schemas.errors import UserError
 from owsmith.schemas.transcript import Decoding
+from owsmith.trainer.data.datasets import open_inputs
 from owsmith.trainer.data.noise import nonspeech_clips
 from owsmith.trainer.evaluation.biasing import BiasingList
 from owsmith.trainer.evaluation.bootstrap import Report, paired_differences, summarise
@@ -105,6 +106,7 @@ def evaluate(
     ctc_weight: float = 0.0,
     device: str = "auto",
     precision: str = "auto",
+    columns: Mapping[str, str] | None = None,
     allow_pipes: bool = False,
     progress: bool = False,
 ) -> Report:
@@ -125,6 +127,7 @@ def evaluate(
         ctc_weight: The weight of an OWSM's CTC head in joint CTC/attention decoding.
         device: `cpu`, `cuda` or `auto`.
         precision: The precision of inference. `auto` chooses one for the model and the device.
+        columns: The heading of each field in a table with unusual ones, as in a build recipe's `input.columns`.
         allow_pipes: Whether a manifest may run commands.
         progress: Whether to show a progress bar.
 
@@ -139,7 +142,7 @@ def evaluate(
     if not all(abs(snr_db) <= _MAX_ABS_SNR_DB for snr_db in snr):
         raise UserError(f"A signal-to-noise ratio is out of range: give -{_MAX_ABS_SNR_DB} to {_MAX_ABS_SNR_DB} dB.")
     decoding = Decoding(beam=beam, ctc_weight=ctc_weight, temperatures=(0,))
-    test_set = TestSet.open(corpora, split, languages, limit, allow_pipes)
+    test_set = TestSet.open(open_inputs(corpora, allow_pipes, columns), split, languages, limit)
     progress_bar = Progress(progress)
     options = ScoringOptions(
         timestamp_stride=math.ceil(test_set.size / _MAX_TIMESTAMP_WINDOWS),

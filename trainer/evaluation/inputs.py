@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from owsmith.io import storage
 from owsmith.pipeline.ingest.manifest_recording import estimate_duration
 from owsmith.schemas.corpus import SPLITS, UNLABELLED, WINDOW_SCHEMA, Row
 from owsmith.schemas.errors import UserError
@@ -16,7 +15,7 @@ from owsmith.schemas.training import RowFilter
 from owsmith.schemas.units import SAMPLE_RATE
 from owsmith.trainer.data.audio import read_samples
 from owsmith.trainer.data.corpora import Corpus
-from owsmith.trainer.data.datasets import Dataset, Label, LabelledAudio, decode_files, open_inputs
+from owsmith.trainer.data.datasets import Dataset, LabelledAudio, Reference, decode_files
 from owsmith.trainer.data.index import build_index
 
 
@@ -59,7 +58,7 @@ class _CorpusSplit:
                 yield TestItem(row, read_samples(row))
 
 
-def _row(file: LabelledAudio, label: Label, samples: np.ndarray) -> Row:
+def _row(file: LabelledAudio, label: Reference, samples: np.ndarray) -> Row:
     return dict.fromkeys(WINDOW_SCHEMA.names) | {
         "id": label.cue.utterance,
         "recording_id": file.group_id,
@@ -107,10 +106,9 @@ class TestSet:
 
     @classmethod
     def open(
-        cls, paths: storage.Paths, split: str | None, languages: Sequence[str], limit: int | None, allow_pipes: bool
+        cls, inputs: Sequence[Corpus | Dataset], split: str | None, languages: Sequence[str], limit: int | None
     ) -> TestSet:
         """Select every item, or `limit` items that are evenly spaced through all the inputs."""
-        inputs = open_inputs(paths, allow_pipes)
         row_filter = validate_settings(RowFilter, {"languages": languages}, "The test")
         sources = [
             _CorpusSplit(each, split, row_filter)
