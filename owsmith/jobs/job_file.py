@@ -4,9 +4,9 @@ import inspect
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
 
 from owsmith.io import storage
 from owsmith.io.config import load_recipe, read_toml
@@ -45,7 +45,7 @@ class PromoteSettings(SettingsModel):
     """The `[promote]` table."""
 
     out: str | None = None  # the link to the current model
-    metric: Literal["wer", "cer", "bleu", "chrf"] = "wer"
+    metric: Annotated[Literal["wer", "cer", "bleu", "chrf"], BeforeValidator(lambda name: str(name).lower())] = "wer"
     max_regression: float = Field(default=0.1, ge=0)  # in any language, as a share of the current model's score
     layouts: tuple[str, ...] = ()  # further exports, each in a folder of that name inside the model's
 

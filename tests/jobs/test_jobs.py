@@ -107,7 +107,7 @@ def report_of(difference, german=(0.2, 0.0, (-0.01, 0.01)), trained_on=0):
 def test_a_model_must_be_better_beyond_the_noise_on_unseen_speech_and_not_much_worse_in_any_language(
     report, is_promoted, reason
 ):
-    decision = decide(report, PromoteSettings(), may_be_trained_on=False)
+    decision = decide(report, PromoteSettings(metric="WER"), may_be_trained_on=False)
     assert decision[0] == is_promoted and reason in decision[1]
 
 
