@@ -19,7 +19,8 @@ def install(kind, at, counter):
         if (kind == "full disk" and not writes) or (kind == "killed worker" and not is_worker):
             return
         with open(counter, "ab", buffering=0) as file:
-            file.write(b".")
+            letter = b"w" if writes else b"r"
+            file.write(letter.upper() if is_worker else letter)  # a write or any other use, by a worker or the driver
             count = file.tell()
         if kind == "full disk" and count >= at:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))

@@ -31,7 +31,13 @@ def real_speech(shared_data):
     return said
 
 
-@pytest.fixture(scope="module", params=[pytest.param(name, marks=pytest.mark.slow) for name in ("demo", "real speech")])
+@pytest.fixture(
+    scope="module",
+    params=[
+        pytest.param("demo", marks=pytest.mark.slow),
+        pytest.param("real speech", marks=[pytest.mark.slow, pytest.mark.shared]),
+    ],
+)
 def said(request):
     return SAID if request.param == "demo" else real_speech(request.getfixturevalue("shared_data"))
 

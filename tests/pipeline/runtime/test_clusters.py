@@ -17,6 +17,9 @@ from owsmith.io import storage
 
 pytestmark = pytest.mark.slow
 
+# The JVM's optimising compiler takes a third of the CPU time of a job this short.
+QUICK_JVM = {"JAVA_TOOL_OPTIONS": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"}
+
 
 def require_programs(*programs):
     if missing := [name for name in programs if not shutil.which(name)]:
@@ -91,7 +94,10 @@ def store(sample, tmp_path_factory):
 def run_owsmith(environment, *arguments):
     """Run the CLI, and return its exit code, its stderr and the addresses on which its processes listened."""
     process = psutil.Popen(
-        [sys.executable, "-m", "owsmith", *map(str, arguments)], env=environment, stderr=subprocess.PIPE, text=True
+        [sys.executable, "-m", "owsmith", *map(str, arguments)],
+        env=environment | QUICK_JVM,
+        stderr=subprocess.PIPE,
+        text=True,
     )
     addresses, children, deadline = set(), set(), time.monotonic() + 900
     while process.poll() is None and time.monotonic() < deadline:
