@@ -8,8 +8,21 @@ from curation_data import shared_clips, write_manifest
 from timing import hardware
 
 import owsmith
+from owsmith.io.progress import Progress
+from owsmith.trainer.data.datasets import Dataset
+from owsmith.trainer.data.packed_dataset import PackedDataset
 
 OTHER_LANGUAGES = ("de", "es", "fr", "pl", "ru")
+
+
+def print_timestamp_errors(work: Path) -> None:
+    """Join the English clips into windows, in which their times are then known, and score both models' timestamps."""
+    joined = PackedDataset(Dataset.open(str(work / "english.jsonl")), str(work / "joined"), Progress(False))
+    joined.shards()
+    report = owsmith.evaluate(work / "default-run", joined.folder, against=MODEL, limit=20)
+    before, after = report["against"]["timestamp_error"], report["timestamp_error"]
+    print(f"Timestamp error: {before:.2f} s -> {after:.2f} s, {report['difference']['timestamp_error_interval']}")
+
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
@@ -21,18 +34,11 @@ if __name__ == "__main__":
         write_manifest(work / "english.jsonl", (clip for clip in clips if clip["language"] == "en")),
         write_manifest(work / "others.jsonl", [clip for clip in clips if clip["language"] in OTHER_LANGUAGES][::4]),
     ]
-    if not (work / "timed/manifest.json").exists():  # only a corpus has the times of sentences within a window
-        stretches = (work / "scenes.jsonl").read_text(encoding="utf-8").splitlines(keepends=True)
-        (work / "timed.jsonl").write_text("".join(stretches[::4]), encoding="utf-8")
-        recipe = owsmith.load_recipe("default").changed(splits={"dev": 0, "test": 0})
-        owsmith.build(work / "timed.jsonl", work / "timed", recipe=recipe)
-    tests.append(work / "timed")
     print(hardware(), owsmith.train(work / "default", MODEL, work / "default-run", progress=True))
     report = owsmith.evaluate(work / "default-run", tests, against=MODEL)
     for source, difference in report["difference"]["by_source"].items():
         for name in ("wer", "language_accuracy"):
             before, after = (each["by_source"][source][name] for each in (report["against"], report))
             print(f"{Path(source).stem}, {name}: {before:.1%} -> {after:.1%}, {difference[f'{name}_interval']}")
-    before, after = report["against"]["timestamp_error"], report["timestamp_error"]
-    print(f"Timestamp error: {before:.2f} s -> {after:.2f} s")
     print(f"On silence and noise: {report['against']['on_silence']} -> {report['on_silence']}")
+    print_timestamp_errors(work)

@@ -32,7 +32,9 @@ MODEL = "openai/whisper-tiny"
 
 def ours(manifest: Path, batch: int, steps: int) -> float:
     """Return the seconds of audio that owsmith trains on in a second. Neither side has timestamps."""
-    owsmith.train(manifest, MODEL, manifest.with_name("run"), steps=steps, batch_size=batch, timestamp_share=0)
+    # Generated silence does not count as audio. It has the share that a run of usual length gives it.
+    settings = {"steps": steps, "batch_size": batch, "timestamp_share": 0, "silence_share": 0.08}
+    owsmith.train(manifest, MODEL, manifest.with_name("run"), **settings)
     log = read_log(manifest.with_name("run"))[1:]
     return sum(step["audio_seconds"] for step in log) / sum(step["seconds"] for step in log)
 
