@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from layouts import lines, write
 from stand_ins import Talk
-from tones import flat_weights, saved_model
+from tones import flat_weights, saved_model, tone_row, write_rows
 
 import owsmith
 from owsmith.io.progress import Progress
@@ -164,3 +164,12 @@ def test_an_input_without_labels_is_refused_with_the_cause(tmp_path):
     manifest = write(tmp_path / "rows.jsonl", lines([{"audio_filepath": "gone.wav", "text": "Hello"}]))
     with pytest.raises(owsmith.UserError, match="can be trained on: bad audio"):
         owsmith.train(manifest, "owsm-tiny", tmp_path / "run")
+
+
+@pytest.mark.model_free
+def test_shards_beside_a_damaged_manifest_are_refused(tmp_path):
+    write_rows(tmp_path, [tone_row(0)])
+    assert open_inputs(tmp_path)[0].shards()
+    (tmp_path / "manifest.json").write_text('{"format_ver')
+    with pytest.raises(owsmith.UserError, match="not a finished corpus"):
+        open_inputs(tmp_path)

@@ -82,8 +82,11 @@ def open_if_packed(path: str) -> Corpus | None:
         if "ledger" in folders or is_corpus(folders, files):
             raise
         shards = shards_in_plain_folder(path) if "data" in folders else []
-        is_packed = shards and has_window_columns(storage.join(path, shards[0].path))
-        return _from_shards(path, shards, None) if is_packed else None
+        if not (shards and has_window_columns(storage.join(path, shards[0].path))):
+            return None
+        if "manifest.json" in files:  # it is damaged, so nothing says whether the shards are all there
+            raise
+        return _from_shards(path, shards, None)
     if any(file.kind == "audio" for file in shard_files(manifest)):
         return None
     return _from_shards(path, _shards_in_manifest(manifest), manifest)

@@ -26,9 +26,8 @@ def random_nonspeech(rng: np.random.Generator) -> np.ndarray:
     if rng.random() < _DIGITAL_SILENCE_SHARE:
         return np.zeros(WINDOW_SAMPLES, np.float32)
     length = min(int(rng.integers(SAMPLE_RATE, 2 * WINDOW_SAMPLES)), WINDOW_SAMPLES)
-    return coloured_noise(length, int(rng.integers(1, 2**32)), rng.uniform(0, 2)) * 10 ** (
-        rng.uniform(*_LEVELS_DB) / 20
-    )
+    noise = coloured_noise(length, int(rng.integers(1, 2**32)), rng.uniform(0, 2))
+    return noise * 10 ** (rng.uniform(*_LEVELS_DB) / 20)
 
 
 def scale_to_snr(noise: np.ndarray, signal: np.ndarray, snr_db: float) -> np.ndarray:
