@@ -10,6 +10,7 @@ from owsmith.schemas.errors import UserError
 
 _FLOAT_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 _QUANTISED_LAYERS = {"int8": Int8Linear, "int7": Int7Linear}  # in order of preference
+_GPU_BATCH_SIZE = 16
 
 CpuFeature = Literal["avx2", "avx512_vnni", "avx512_bf16"]
 _REQUIRED_CPU_FEATURE: dict[str, CpuFeature] = {"int8": "avx512_vnni", "int7": "avx2"}
@@ -26,6 +27,11 @@ class Compute:
 
     device: str
     precision: str
+    batch_size: int = 1  # of the aligners and scorers; a CPU gains nothing from more than one clip
+
+    def padded_length(self, length: int, step: int) -> int:
+        """Return an input's length, rounded up to a multiple of `step` if inputs must share shapes to be batched."""
+        return length + -length % step if self.batch_size > 1 else length
 
     @property
     def dtype(self) -> torch.dtype:
@@ -78,4 +84,4 @@ def choose_compute(device: str = "auto", precision: str = "auto") -> Compute:
         precision = supported[0] if supported else "fp32"
     if precision in _QUANTISED_LAYERS and precision not in supported:
         raise UserError('int8 needs a CPU with AVX-512 VNNI, and int7 one with AVX2: set the precision to "auto".')
-    return Compute(device, precision)
+    return Compute(device, precision, _GPU_BATCH_SIZE if device == "cuda" else 1)

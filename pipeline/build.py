@@ -48,7 +48,7 @@ from owsmith.schemas.overrides import Override
 from owsmith.schemas.recipe import Recipe
 
 _log = logging.getLogger(__name__)
-_SLOW_IMPORTS = ("owsmith.pipeline.measure.recording", "transformers.models.wav2vec2.modeling_wav2vec2")
+_SLOW_IMPORTS = ("owsmith.pipeline.measure.recording",)
 
 
 def check_inputs(inputs: list[str], out: str, recipe: Recipe, optional: Collection[str] = ()) -> None:

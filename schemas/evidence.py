@@ -15,7 +15,7 @@ from owsmith.schemas.thresholds import MAX_COST_PER_LETTER, MOSTLY_RIGHT_CHAR_ER
 from owsmith.schemas.units import Seconds
 
 # Part of every cache key. Raise it when stored records would be misread, or measuring gives other results.
-EVIDENCE_VERSION = 11
+EVIDENCE_VERSION = 12
 MAX_HYPOTHESIS_SECONDS: Seconds = 15.0  # the CTC hypothesis is kept for this much of each stretch of uncaptioned speech
 MIN_ADAPTATION_SECONDS: Seconds = 170.0  # the universal aligner is not adapted to a language with less audio
 

@@ -64,6 +64,14 @@ class MeasureSettings(SettingsModel):
         """The size of each language's sample for adapting the universal aligner."""
         return 60 * self.adaptation_minutes
 
+    def has_second_aligner(self, language: str) -> bool:
+        """Return whether `aligner` hears only those typed lines that the universal aligner leaves in doubt.
+
+        That is so for English, where Whisper's decoder is good enough to clear most lines.
+        """
+        is_default_for_it = language in self.aligner_languages and language not in self.aligners
+        return language == "eng" and is_default_for_it and self.aligner != UNIVERSAL_ALIGNER
+
     def may_adapt_to(self, language: str) -> bool:
         """Return whether the universal aligner may be adapted to a language, as far as the settings alone can tell."""
         is_named = language in self.aligners or (

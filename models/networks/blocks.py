@@ -47,6 +47,10 @@ class Attention(nn.Module):
     def _split_heads(self, values: Tensor) -> Tensor:
         return values.unflatten(-1, (self.heads, -1)).transpose(1, 2)
 
+    def project_queries(self, x: Tensor) -> Tensor:
+        """Project `x` to queries, of shape (batch, heads, time, head width)."""
+        return self.query_norm(self._split_heads(self.query(x)))
+
     def project_kv(self, source: Tensor) -> KeysAndValues:
         """Project `source` to keys and values, each of shape (batch, heads, time, head width)."""
         return self.key_norm(self._split_heads(self.key(source))), self._split_heads(self.value(source))
@@ -64,7 +68,7 @@ class Attention(nn.Module):
         `kv` may have fewer rows than `x`. Consecutive rows of `x` then share one, as the beams of a clip do.
         """
         keys, values = kv or self.project_kv(x)
-        queries = self.query_norm(self._split_heads(self.query(x).view(len(keys), -1, x.shape[-1])))
+        queries = self.project_queries(x.reshape(len(keys), -1, x.shape[-1]))
         return self.out(self.attend(queries, keys, values, mask, causal).transpose(1, 2).reshape(x.shape))
 
 

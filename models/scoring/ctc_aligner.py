@@ -16,6 +16,7 @@ from owsmith.models.checkpoints.layouts import is_hugging_face
 from owsmith.models.cpu.wav2vec2 import quantise_wav2vec2
 from owsmith.models.hub import fetch, import_transformers
 from owsmith.models.precision import Compute
+from owsmith.models.scoring.fixed_batches import FixedBatches
 from owsmith.models.scoring.mms_adapters import adapter_for, read_adapter, with_adapter
 from owsmith.models.scoring.universal_aligner import UniversalCtc
 from owsmith.models.scoring.word_piece_aligner import (
@@ -29,6 +30,7 @@ from owsmith.schemas.units import SAMPLE_RATE
 
 _PROBE_SAMPLES = 5120  # a whole number of frames at any usual frame rate
 _MIN_INPUT_SAMPLES = SAMPLE_RATE // 4  # the convolutions fail on a very short input
+_LENGTH_STEP_SAMPLES = 2 * SAMPLE_RATE
 
 
 def _load_pretrained(name: str, folder: Path) -> tuple[Any, Any, Any]:
@@ -68,13 +70,15 @@ class HuggingFaceCtc:
         symbols: The text of each output column: a lower-case character, a space between words, or nothing.
         blank: The column of the CTC blank.
         frame_samples: The number of audio samples per output frame.
+        batch_size: How many threads should call it at once.
         adapters: The names of an MMS model's language adapters; empty for any other model.
     """
 
     def __init__(self, name: str, compute: Compute) -> None:
         self._name, self._folder, self._compute = name, fetch(name), compute
         network, tokenizer, self._extractor = _load_pretrained(name, self._folder)
-        self._network = compute.prepare(network)
+        compute.prepare(network)
+        self.batch_size = compute.batch_size
         for module in network.modules():
             if isinstance(module, nn.BatchNorm1d):  # its statistics must be in the format of its weights
                 module.to(compute.dtype)
@@ -82,7 +86,7 @@ class HuggingFaceCtc:
             quantise_wav2vec2(network, compute.quantised_linear)
         # MMS's vocabulary has a table for each of its adapters.
         self.adapters = frozenset(tokenizer.vocab if getattr(tokenizer, "target_lang", None) else ())
-        self._use_tokenizer(tokenizer, network.config.vocab_size)
+        self._use_network(network, tokenizer, network.config.vocab_size)
         self._measure_frame_samples()
 
     def _measure_frame_samples(self) -> None:
@@ -95,9 +99,10 @@ class HuggingFaceCtc:
         long_frames = len(self._logits(np.zeros(2 * _PROBE_SAMPLES, np.float32)))
         self.frame_samples = _PROBE_SAMPLES // (long_frames - short_frames)
 
-    def _use_tokenizer(self, tokenizer: Any, vocab_size: int) -> None:
-        """Set `tokenizer`, `blank`, `tokens` and `symbols` for an output layer of `vocab_size` columns."""
-        self.tokenizer = tokenizer
+    def _use_network(self, network: Any, tokenizer: Any, vocab_size: int) -> None:
+        """Set the network, and `tokenizer`, `blank`, `tokens` and `symbols` for its `vocab_size` columns."""
+        self._network, self.tokenizer = network, tokenizer
+        self._waveform_logits = FixedBatches(lambda audio: self._batch_logits(input_values=audio), self.batch_size)
         config = self._network.config
         # transformers' CTC decoding takes the tokenizer's padding for the blank. A config's pad_token_id may be
         # that of another vocabulary, as it is in models that were converted from fairseq.
@@ -119,30 +124,30 @@ class HuggingFaceCtc:
             return self
         weights = read_adapter(self._name, adapter)
         adapted = copy.copy(self)
-        adapted._network = with_adapter(self._network, weights)
         tokenizer = type(self.tokenizer).from_pretrained(self._folder, target_lang=adapter)
-        adapted._use_tokenizer(tokenizer, len(weights["lm_head.weight"]))
+        adapted._use_network(with_adapter(self._network, weights), tokenizer, len(weights["lm_head.weight"]))
         return adapted
 
-    def _inputs(self, audio: np.ndarray) -> dict[str, Tensor]:
-        """Pad a clip, because a frame's receptive field reaches past its own samples, and extract its features."""
-        shortfall = _MIN_INPUT_SAMPLES - len(audio)
-        if type(self._extractor).__name__ == "Wav2Vec2FeatureExtractor":
-            # This does what the extractor would, without its checks.
-            audio = np.pad(audio, (0, max(self.frame_samples // 2, shortfall)))
-            if self._extractor.do_normalize:
-                audio = (audio - audio.mean()) / np.sqrt(audio.var() + 1e-7)
-            return {"input_values": torch.from_numpy(audio)[None]}
-        # The log-mels of zeros would move the mean and variance that the features are normalised by.
-        audio = np.pad(audio, (0, max(self.frame_samples, shortfall)), "symmetric" if len(audio) else "constant")
-        return dict(self._extractor(audio, sampling_rate=SAMPLE_RATE, return_tensors="pt"))
-
     @torch.inference_mode()
-    def _logits(self, audio: np.ndarray) -> Tensor:
-        inputs = {}
-        for name, tensor in self._inputs(audio).items():
+    def _batch_logits(self, **inputs: Tensor) -> Tensor:
+        for name, tensor in inputs.items():
             inputs[name] = tensor.to(self._compute.device, self._compute.dtype if tensor.is_floating_point() else None)
-        return self._network(**inputs).logits[0]
+        return self._network(**inputs).logits
+
+    def _logits(self, audio: np.ndarray) -> Tensor:
+        """Pad a clip, because a frame's receptive field reaches past its own samples, and return its logits."""
+        shortfall = _MIN_INPUT_SAMPLES - len(audio)
+        if type(self._extractor).__name__ != "Wav2Vec2FeatureExtractor":
+            # The log-mels of zeros would move the mean and variance that the features are normalised by.
+            audio = np.pad(audio, (0, max(self.frame_samples, shortfall)), "symmetric" if len(audio) else "constant")
+            return self._batch_logits(**self._extractor(audio, sampling_rate=SAMPLE_RATE, return_tensors="pt"))[0]
+        # This does what the extractor would, without its checks.
+        audio = np.pad(audio, (0, max(self.frame_samples // 2, shortfall)))
+        if self._extractor.do_normalize:
+            audio = (audio - audio.mean()) / np.sqrt(audio.var() + 1e-7)
+        if self.frame_samples:
+            audio = np.pad(audio, (0, self._compute.padded_length(len(audio), _LENGTH_STEP_SAMPLES) - len(audio)))
+        return self._waveform_logits(torch.from_numpy(audio))
 
     def log_probabilities(self, audio: np.ndarray) -> np.ndarray:
         """Return the CTC log-probabilities of a 16 kHz clip: a row per whole frame, and a column per symbol."""

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import Self
 
@@ -11,41 +12,49 @@ from torch import Tensor
 from torch.nn import functional
 
 from owsmith.models.checkpoints.ctc_head import load_head
-from owsmith.models.checkpoints.layouts import load_model
-from owsmith.models.cpu.decoding import optimise_for_scoring
 from owsmith.models.networks.ctc_head import SYMBOLS, UNKNOWN_LANGUAGE, CtcHead, CtcHeadConfig
 from owsmith.models.networks.whisper import AUDIO_POSITIONS, Whisper
 from owsmith.models.precision import Compute
+from owsmith.models.scoring.fixed_batches import FixedBatches
+from owsmith.models.scoring.shared_whisper import load_whisper, pad_with_silence
 from owsmith.schemas.errors import UserError
-from owsmith.schemas.units import SAMPLE_RATE, WINDOW_SAMPLES
+from owsmith.schemas.units import WINDOW_SAMPLES
 
 FRAME_SAMPLES = WINDOW_SAMPLES // AUDIO_POSITIONS
-_PADDING_SAMPLES = SAMPLE_RATE  # the encoder was trained on clips that end in silence, and a second of it is enough
 
 
 class FrozenEncoder:
     """A Whisper encoder that gives the outputs of some of its layers, as the input of a CTC head."""
 
     def __init__(self, name: str, layers: Sequence[int], compute: Compute) -> None:
-        network = load_model(name).network
-        if not isinstance(network, Whisper) or max(layers) > network.config.encoder_layers:
+        loaded = load_whisper(name, compute)
+        if not loaded or max(layers) > loaded[0].config.encoder_layers:
             raise UserError(f"{name} is not a Whisper with {max(layers)} encoder layers, which the aligner needs.")
-        del network.decoder
-        self.width = network.config.width
+        self._network, self._layers, self.compute = loaded[0], layers, compute
+        self.width = self._network.config.width
         self.features = self.width * len(layers)
-        self._layers, self._device = layers, compute.device
-        self._network = compute.prepare(network)
-        if compute.quantised_linear:
-            optimise_for_scoring(network, compute.quantised_linear)
+        self._states = FixedBatches(self._batch_states, compute.batch_size)
 
-    @torch.no_grad()
+    def _batch_states(self, audio: Tensor) -> Tensor:
+        features = self._network.features(audio.to(self.compute.device))
+        outputs = list(self._network.encoder.layer_outputs(features))
+        return torch.cat([functional.layer_norm(outputs[n - 1].float(), (self.width,)) for n in self._layers], dim=-1)
+
     def states(self, audio: np.ndarray) -> Tensor:
         """Return a row for each whole frame of a clip of at most 30 s: the normalised layer outputs, side by side."""
-        padded = np.pad(audio, (0, min(_PADDING_SAMPLES, WINDOW_SAMPLES - len(audio))))
-        features = self._network.features(torch.from_numpy(padded)[None].to(self._device))
-        outputs = list(self._network.encoder.layer_outputs(features))
-        chosen = [outputs[layer - 1][0, : len(audio) // FRAME_SAMPLES].float() for layer in self._layers]
-        return torch.cat([functional.layer_norm(output, (self.width,)) for output in chosen], dim=1)
+        return self._states(pad_with_silence(audio, self.compute))[: len(audio) // FRAME_SAMPLES]
+
+    def serves(self, network: Whisper) -> bool:
+        """Tell whether `output` gives the input of a network's decoder."""
+        return network is self._network and self._layers[-1] == network.config.encoder_layers
+
+    def output(self, states: Tensor) -> Tensor:
+        """Turn states into the encoder's final output, by the scale and shift that its last normalisation adds."""
+        norm = self._network.encoder.norm
+        return states[:, -self.width :].to(norm.weight) * norm.weight + norm.bias
+
+
+_frozen_encoder = cache(FrozenEncoder)  # heads that read the same layers can then share a pass
 
 
 class UniversalCtc:
@@ -56,9 +65,9 @@ class UniversalCtc:
 
     def __init__(self, folder: Path, compute: Compute) -> None:
         self.symbols = list(SYMBOLS)
-        self._device = compute.device
+        self._device, self.batch_size = compute.device, compute.batch_size
         self._head = load_head(folder).to(self._device)
-        self.encoder = FrozenEncoder(self._head.config.encoder, self._head.config.encoder_layers, compute)
+        self.encoder = _frozen_encoder(self._head.config.encoder, self._head.config.encoder_layers, compute)
         self._language_id = UNKNOWN_LANGUAGE
 
     def supports_language(self, language: str) -> bool:
@@ -83,7 +92,8 @@ class UniversalCtc:
     @torch.inference_mode()
     def read_states(self, states: Tensor, head: CtcHead | None = None) -> np.ndarray:
         """Return the CTC log-probabilities of the encoder's states, by the model's own head or by an adapted one."""
-        return (head or self._head)(states, torch.tensor([self._language_id], device=states.device)).cpu().numpy()
+        language_ids = torch.tensor([self._language_id], device=self._device)
+        return (head or self._head)(states.to(self._device).float(), language_ids).cpu().numpy()
 
     def log_probabilities(self, audio: np.ndarray) -> np.ndarray:
         """Return the CTC log-probabilities of a clip of at most 30 s: a row per whole frame, a column per symbol."""

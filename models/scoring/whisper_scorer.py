@@ -1,22 +1,27 @@
 """Use Whisper for audio language ID, and to score a given text against a clip by teacher forcing."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from rapidfuzz.distance import Postfix, Prefix
 from torch import Tensor
+from torch.nn.functional import cross_entropy
 
-from owsmith.models.checkpoints.layouts import load_model
-from owsmith.models.cpu.decoding import optimise_for_scoring
 from owsmith.models.networks.cache import KeysAndValues
-from owsmith.models.networks.whisper import Whisper
 from owsmith.models.precision import Compute
+from owsmith.models.scoring.fixed_batches import FixedBatches
+from owsmith.models.scoring.packed_decoder import packed_states
+from owsmith.models.scoring.shared_whisper import PADDING_SECONDS, load_whisper, pad_with_silence
 from owsmith.schemas.errors import UserError
-from owsmith.schemas.units import SAMPLE_RATE, WINDOW_SAMPLES, WINDOW_SECONDS, Seconds
+from owsmith.schemas.units import SAMPLE_RATE, WINDOW_SECONDS, Seconds
 
 _SILENT_CLIP_SAMPLES = 4 * SAMPLE_RATE
+_SILENT_TAIL_STRIDE = 5  # frames from all over a silent clip mark an end better than consecutive ones do
+_LOGIT_ROWS = 64  # their logits take 13 MB
 
 
 @dataclass(frozen=True)
@@ -27,79 +32,86 @@ class EncodedClip:
     languages: dict[str, float]  # probability by ISO 639-3 code
 
 
+class Reading(NamedTuple):
+    """A text as the transcript of a clip or, with a `target`, as its translation into that language."""
+
+    clip: EncodedClip
+    text: str
+    language: str
+    target: str | None = None
+
+
 class WhisperScorer:
     """A multilingual Whisper model that scores texts and never generates one. Recipes call it the "witness"."""
 
     def __init__(self, name: str, compute: Compute) -> None:
-        model = load_model(name)
-        self._vocabulary = model.vocabulary
-        self._compute = compute
-        if not isinstance(model.network, Whisper) or len(model.vocabulary.languages) < 2:
+        loaded = load_whisper(name, compute)
+        if not loaded or len(loaded[1].languages) < 2:
             raise UserError(f"{name} is not a multilingual Whisper model: name one in measure.witness.")
-        self._network = compute.prepare(model.network)
-        if compute.quantised_linear:
-            optimise_for_scoring(self._network, compute.quantised_linear)
-        self._language_embeddings = self._network.decoder.embedding.weight[list(self._vocabulary.languages.values())]
-        self._encoded_silence = self.encode(np.zeros(_SILENT_CLIP_SAMPLES, np.float32))
+        self.network, self._vocabulary = loaded
+        self._compute = compute
+        self._language_embeddings = self.network.decoder.embedding.weight[list(self._vocabulary.languages.values())]
+        self._encoder_output = FixedBatches(self._batch_encoder_output, compute.batch_size)
+        silence = self.encoder_output(np.zeros(_SILENT_CLIP_SAMPLES, np.float32))
+        self._silent_tail, (self.silence,) = silence[::_SILENT_TAIL_STRIDE], self.clips([silence])
 
     def supports_language(self, language: str, target: str | None = None) -> bool:
         """Tell whether the model can transcribe `language` or, given a `target`, translate it into that language."""
         return language in self._vocabulary.languages and target in (None, *self._vocabulary.translations)
 
-    def _decoder_states(self, tokens: list[int], cross_attention_cache: list[KeysAndValues]) -> Tensor:
-        return self._network.decoder(torch.tensor([tokens], device=self._compute.device), cross_attention_cache)[0]
+    def _batch_encoder_output(self, audio: Tensor) -> Tensor:
+        return self.network.encode(audio.to(self._compute.device))
+
+    def encoder_output(self, audio: np.ndarray, padding: Seconds = PADDING_SECONDS) -> Tensor:
+        """Run the encoder on a clip followed by `padding` seconds of silence, up to 30 s in all."""
+        return self._encoder_output(pad_with_silence(audio, self._compute, padding))
+
+    def with_silent_tail(self, frames: Tensor) -> Tensor:
+        """Add silence to some frames of a longer encoder output, so that the decoder can tell where they end."""
+        return torch.cat([frames, self._silent_tail])
+
+    def _first_states(self, caches: Sequence[list[KeysAndValues]]) -> Tensor:
+        return torch.cat(packed_states(self.network.decoder, [[self._vocabulary.start]] * len(caches), caches))
 
     @torch.inference_mode()
-    def encode(self, audio: np.ndarray, padding: Seconds = 1.0) -> EncodedClip:
-        """Encode a clip followed by `padding` seconds of silence, up to 30 s in all, and identify its language.
+    def clips(self, encoder_outputs: Sequence[Tensor]) -> list[EncodedClip]:
+        """Prepare each of some encoder outputs for scoring, and identify its language."""
+        if not encoder_outputs:
+            return []
+        caches = [self.network.decoder.project_audio_kv(output[None]) for output in encoder_outputs]
+        probabilities = (self._first_states(caches) @ self._language_embeddings.T).float().softmax(1).tolist()
+        return [
+            EncodedClip(cache, dict(zip(self._vocabulary.languages, row, strict=True)))
+            for cache, row in zip(caches, probabilities, strict=True)
+        ]
 
-        Whisper was trained on clips padded to 30 s, and needs that padding to generate text. For scoring a given text
-        and for language ID, one second does as well at a fraction of the cost.
-        """
-        length = min(len(audio) + round(padding * SAMPLE_RATE), WINDOW_SAMPLES)
-        padded = np.pad(audio[:length], (0, max(0, length - len(audio))))
-        encoder_states = self._network.encode(torch.from_numpy(padded)[None].to(self._compute.device))
-        cache = self._network.decoder.project_audio_kv(encoder_states)
-        language_logits = self._language_embeddings @ self._decoder_states([self._vocabulary.start], cache)[0]
-        probabilities = language_logits.float().softmax(0).tolist()
-        return EncodedClip(cache, dict(zip(self._vocabulary.languages, probabilities, strict=True)))
+    def encode(self, audio: np.ndarray, padding: Seconds = PADDING_SECONDS) -> EncodedClip:
+        """Encode one clip, padded as by `encoder_output`, and identify its language."""
+        return self.clips([self.encoder_output(audio, padding)])[0]
 
     @torch.inference_mode()
     def no_speech_probability(self, audio: np.ndarray) -> float:
         """Return the probability of the no-speech token. The clip is padded to 30 s, as it was in training."""
-        cache = self.encode(audio, WINDOW_SECONDS).cross_attention_cache
-        states = self._decoder_states([self._vocabulary.start], cache)
-        return float(self._network.decoder.output(states).float().softmax(-1)[0, self._vocabulary.no_speech])
+        decoder = self.network.decoder
+        state = self._first_states([decoder.project_audio_kv(self.encoder_output(audio, WINDOW_SECONDS)[None])])
+        return float(decoder.output(state).float().softmax(-1)[0, self._vocabulary.no_speech])
 
     @torch.inference_mode()
-    def _teacher_forced_scores(
-        self, clips: list[EncodedClip], text: str, language: str, target: str | None
-    ) -> np.ndarray:
-        """Return a row for each encoded clip, with the log-probability of each token of `text` and of the end token."""
-        vocabulary = self._vocabulary
-        prompt = [vocabulary.start, *vocabulary.language_and_task(language, target), vocabulary.no_timestamps]
-        tokens = vocabulary.encode(text)[: self._network.config.text_positions - len(prompt)]
-        states = [
-            self._decoder_states(prompt + tokens, clip.cross_attention_cache)[len(prompt) - 1 :] for clip in clips
-        ]
-        logits = self._network.decoder.output(torch.stack(states)).float()
-        labels = torch.tensor([*tokens, vocabulary.end], device=logits.device).expand(len(clips), -1)
-        return (logits.gather(2, labels[..., None])[..., 0] - logits.logsumexp(2)).cpu().numpy()
-
-    def token_scores(
-        self, encoded: EncodedClip, text: str, language: str, target: str | None = None
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Return each token's log-probability given the clip, and given silence. Both end with the end token's.
-
-        With a `target`, the text is scored as a translation into that language.
-        """
-        clips = [encoded, self._encoded_silence]
-        given_audio, given_silence = self._teacher_forced_scores(clips, text, language, target)
-        return given_audio, given_silence
-
-    def log_probability(self, encoded: EncodedClip, text: str, language: str) -> float:
-        """Return the total log-probability of `text` as the clip's transcript, including the end token."""
-        return float(self._teacher_forced_scores([encoded], text, language, None).sum())
+    def token_scores(self, readings: Sequence[Reading]) -> list[np.ndarray]:
+        """Return, for each reading, the log-probability of each token of its text and of the end token."""
+        if not readings:
+            return []
+        vocabulary, decoder, inputs, labels = self._vocabulary, self.network.decoder, [], []
+        for _, text, language, target in readings:
+            prompt = [vocabulary.start, *vocabulary.language_and_task(language, target), vocabulary.no_timestamps]
+            tokens = vocabulary.encode(text)[: self.network.config.text_positions - len(prompt)]
+            inputs.append(prompt + tokens)
+            labels.append(torch.tensor([*tokens, vocabulary.end]))
+        states = packed_states(decoder, inputs, [reading.clip.cross_attention_cache for reading in readings])
+        rows = torch.cat([own[-len(targets) :] for own, targets in zip(states, labels, strict=True)])
+        blocks = zip(rows.split(_LOGIT_ROWS), torch.cat(labels).to(rows.device).split(_LOGIT_ROWS), strict=True)
+        losses = [cross_entropy(decoder.output(block).float(), targets, reduction="none") for block, targets in blocks]
+        return [-own.numpy() for own in torch.cat(losses).cpu().split(list(map(len, labels)))]
 
     def token_texts(self, text: str) -> list[str]:
         """Return what each token adds to a text. A character of several tokens goes to the last of them."""

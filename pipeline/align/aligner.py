@@ -1,6 +1,7 @@
 """Align a caption track's lines to a recording, and compare each line with the CTC model's greedy hypothesis."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from owsmith.models.scoring.universal_aligner import UniversalCtc
 from owsmith.models.vad.speech_regions import PAUSE_THRESHOLD, VadResult
 from owsmith.pipeline.align.alphabet import Alphabet, RomanisedAlphabet
 from owsmith.pipeline.align.band import find_band
-from owsmith.pipeline.align.boundaries import LineBoundaries, find_boundaries
+from owsmith.pipeline.align.boundaries import LineBoundaries, find_boundaries, without_other_speech
 from owsmith.pipeline.align.cue_offsets import estimate_cue_offsets
 from owsmith.pipeline.align.emissions import Emissions, GreedyHypothesis, confident_frames
 from owsmith.pipeline.align.lattice import Costs, LetterFrames, align_lines
@@ -79,6 +80,11 @@ def frame_range(span: Span, model: CtcModel) -> tuple[int, int]:
     return first, last
 
 
+def excerpt_span(span: Span) -> Span:
+    """Return the start of a span of audio without a line, for which the greedy hypothesis is stored."""
+    return Span(span.start, min(span.end, span.start + MAX_HYPOTHESIS_SECONDS))
+
+
 class Aligner:
     """One recording's emissions and what is derived from them, which every alignment pass shares."""
 
@@ -92,6 +98,7 @@ class Aligner:
         self.duration = self._num_frames * self._frame_seconds
         self.alphabet = alphabet_of(model)
         self._greedy = GreedyHypothesis.from_emissions(emissions, model.blank, self.alphabet.letter_of_column)
+        self._letter_times = ((self._greedy.letter_frames + 0.5) * self._frame_seconds - self._traits.delay).clip(0)
         self._non_speech = vad.max_probability_near(np.arange(self._num_frames) * self._frame_seconds) < PAUSE_THRESHOLD
         if self._traits.is_universal:
             self._confident = np.ones(self._num_frames, bool)
@@ -125,8 +132,8 @@ class Aligner:
         return self._greedy.text_between(first, last, self._model.symbols)
 
     def hypothesis_excerpt(self, span: Span) -> str:
-        """Return the greedy hypothesis at the start of a span, which is what is stored of audio without a line."""
-        return self.hypothesis_text(Span(span.start, min(span.end, span.start + MAX_HYPOTHESIS_SECONDS)))
+        """Return the greedy hypothesis in a span's `excerpt_span`."""
+        return self.hypothesis_text(excerpt_span(span))
 
     def viterbi(
         self, spoken_lines: list[SpokenLine], cue_times: np.ndarray, expected_times: np.ndarray
@@ -180,9 +187,14 @@ class Aligner:
     ) -> tuple[list[LineBoundaries], list[Span]]:
         """Return the boundaries of each aligned line, and the speech that belongs to no line."""
         letter_spans = [self.letter_span(letters) for letters in aligned]
-        letter_times = ((self._greedy.letter_frames + 0.5) * self._frame_seconds - self._traits.delay).clip(0)
         return find_boundaries(
-            letter_spans, cues, letter_times, self._vad, self.duration, self.is_confident, self._traits.is_universal
+            letter_spans,
+            cues,
+            self._letter_times,
+            self._vad,
+            self.duration,
+            self.is_confident,
+            self._traits.is_universal,
         )
 
     def _timed_words(self, line: SpokenLine, letters: LetterFrames) -> tuple[Word, ...]:
@@ -258,6 +270,20 @@ class Aligner:
             return None
         letters = LetterFrames(letters.starts + frames.start, letters.ends + frames.start)
         return self.line_alignment(line, letters, LineBoundaries(place.span, place.clean_start, place.clean_end))
+
+    def realign(self, label: str, language: str, place: LineAlignment) -> tuple[LineAlignment | None, list[Span]]:
+        """Align a line in the place that another model gave it, less any speech at the edges that it does not cover.
+
+        Returns what `force` would, and that speech.
+        """
+        if not (alignment := self.force(label, language, place)):
+            return None, []
+        letter_span = Span(alignment.words[0].start, alignment.words[-1].end)
+        nearby = self._letter_times[slice(*np.searchsorted(self._letter_times, place.span))]
+        span, uncaptioned = without_other_speech(place.span, letter_span, nearby, self._vad)
+        if uncaptioned:
+            alignment = self.force(label, language, replace(place, span=span))
+        return alignment, list(map(_to_milliseconds, uncaptioned))
 
 
 def _to_milliseconds(span: Span) -> Span:

@@ -202,6 +202,23 @@ def _pad(split: _GapSplit, has_previous: bool, has_next: bool) -> _GapSplit:
     return split._replace(previous_end=end, next_start=start, uncaptioned=uncaptioned)
 
 
+def without_other_speech(
+    span: Span, letter_span: Span, letter_times: np.ndarray, vad: VadResult
+) -> tuple[Span, list[Span]]:
+    """Narrow a line's span where a confident model hears speech beyond its letters. Return that speech too."""
+    letter_times = letter_times[vad.max_probability_near(letter_times) >= PAUSE_THRESHOLD]
+
+    def split(gap: Span, is_after: bool) -> _GapSplit:
+        times = letter_times[slice(*np.searchsorted(letter_times, gap))].tolist()
+        return _pad(_split_gap_by_letters(gap, times, vad), has_previous=is_after, has_next=not is_after)
+
+    before, after = split(Span(span.start, letter_span.start), False), split(Span(letter_span.end, span.end), True)
+    narrowed = Span(
+        before.next_start if before.uncaptioned else span.start, after.previous_end if after.uncaptioned else span.end
+    )
+    return narrowed, list(filter(None, (before.uncaptioned, after.uncaptioned)))
+
+
 def _max_extent(letter_span: Span, cue: Span | None) -> Span:
     """Return the widest span that a line's speech may cover."""
     start, end = letter_span.start - _LETTER_SLACK_SECONDS, letter_span.end + _LETTER_SLACK_SECONDS

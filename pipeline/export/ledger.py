@@ -18,8 +18,8 @@ from owsmith.pipeline.export.accounting import account, uncaptioned_speech
 from owsmith.pipeline.export.carried import carried_entry
 from owsmith.pipeline.export.checks import RecordingOutcome, failure_totals
 from owsmith.pipeline.export.rows import spoken_window_id
-from owsmith.pipeline.filter.features import disputed_words
 from owsmith.pipeline.fingerprints.audio_match import fingerprint_to_base64
+from owsmith.pipeline.measure.line_features import disputed_words
 from owsmith.pipeline.pack.windows import labelled_windows
 from owsmith.schemas.corpus import LINE_SCHEMA, RECORDING_SCHEMA, CorpusFile, Row
 from owsmith.schemas.evidence import Evidence, Line, Track, TrackKind

@@ -4,8 +4,8 @@ import math
 
 from owsmith.models.scoring.line_model import predict
 from owsmith.pipeline.evidence import load_evidence
-from owsmith.pipeline.filter.features import TrackNorms, line_features
 from owsmith.pipeline.filter.rules import TrackRules, is_unrelated, policy_reason, unaligned_reasons
+from owsmith.pipeline.measure.line_features import TrackNorms, line_features
 from owsmith.pipeline.text.masked_words import has_masked_word
 from owsmith.schemas.evidence import Evidence, Line, LineAlignment, LineScores, Track, TrackKind
 from owsmith.schemas.reasons import MISLABELLED, Reason, Rule
@@ -37,7 +37,8 @@ class _TrackJudge:
         name, features = line_features(alignment, self._rules.informative(scores), self._norms, group)
         log_ratio, wrong_letters = predict(name, features)
         return UnscoredLine(
-            DecoyGroup(*group, name),
+            # A typed line's weights depend on how doubtful it looked, so those are calibrated together.
+            DecoyGroup(*group, name if group.kind.is_machine_made else ""),
             log_ratio=log_ratio,
             error_if_wrong=min(wrong_letters / max(alignment.letters, 1), 1.0),
             min_wrong_share=self._rules.min_wrong_share,

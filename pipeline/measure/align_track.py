@@ -2,37 +2,37 @@
 
 from dataclasses import replace
 
-from owsmith.io.audio import Audio
 from owsmith.language.lexicon import unknown_word_share
 from owsmith.models.scoring.ctc_aligner import CtcModel
 from owsmith.models.scoring.universal_aligner import UniversalCtc
-from owsmith.models.vad.speech_regions import VadResult
-from owsmith.pipeline.align.acoustic_model import compute_emissions, emissions_by_head, emissions_if_clear
+from owsmith.pipeline.align.acoustic_model import emissions_if_clear
 from owsmith.pipeline.align.aligner import Aligner, TrackAlignment, align_track_lines
 from owsmith.pipeline.align.emissions import Emissions
+from owsmith.pipeline.align.encoder_pass import EncoderPass
 from owsmith.pipeline.align.folds import held_out_emissions
 from owsmith.pipeline.ingest.concatenated_audio import ConcatenatedAudio
 from owsmith.pipeline.measure.cut_lines import cut_around_disputed_words, cut_at_pauses, cut_partly_wrong
-from owsmith.pipeline.measure.decoys import decoy_texts
 from owsmith.pipeline.measure.line_scores import LineScorer
 from owsmith.pipeline.measure.models import Models
+from owsmith.pipeline.measure.second_aligner import recheck_doubtful_lines
 from owsmith.pipeline.text.split_lines import CaptionLine
 from owsmith.schemas.evidence import LineAlignment
 
 
 def _model_and_emissions(
-    captions: list[CaptionLine], language: str, audio: Audio, vad: VadResult, models: Models
+    model: CtcModel, captions: list[CaptionLine], language: str, encoder_pass: EncoderPass, models: Models
 ) -> tuple[CtcModel, Emissions]:
-    """Run the language's CTC model. In audio that is too unclear for a named one, the universal one takes its place."""
-    model = models.aligner(language)
+    """Run a CTC model. In audio that is too unclear for a named one, the universal one takes its place."""
+    vad = encoder_pass.vad
     if not isinstance(model, UniversalCtc):
-        if emissions := emissions_if_clear(audio, vad, model, language):
+        if emissions := emissions_if_clear(encoder_pass.audio, vad, model, language):
             return model, emissions
         model = models.universal_aligner(language)
-    if heads := models.heads_for(language, model):
-        unadapted, *by_fold = emissions_by_head(audio, vad, model, [None, *heads])
-        return model, held_out_emissions(unadapted, by_fold, captions, language, vad, model)
-    return model, compute_emissions(audio, vad, model, language)
+    encoder_pass = encoder_pass.for_model(model)
+    emissions = encoder_pass.emissions(model)
+    if by_fold := [encoder_pass.emissions(model, head) for head in models.heads_for(language, model)]:
+        emissions = held_out_emissions(emissions, by_fold, captions, language, vad, model)
+    return model, emissions
 
 
 class TrackMeasurer:
@@ -46,14 +46,18 @@ class TrackMeasurer:
         captions: list[CaptionLine],
         language: str,
         decoded: ConcatenatedAudio,
-        vad: VadResult,
+        encoder_pass: EncoderPass,
         models: Models,
         is_machine_made: bool,
     ) -> None:
-        self._language, self._decoded, self._vad, self._is_machine_made = language, decoded, vad, is_machine_made
-        model, emissions = _model_and_emissions(captions, language, decoded.audio, vad, models)
-        self._aligner = Aligner(emissions, vad, model)
-        self._scorer = LineScorer(decoded.audio, models, self.force, is_machine_made)
+        self._language, self._decoded, self._is_machine_made = language, decoded, is_machine_made
+        self._pass, self._vad, self._models = encoder_pass, encoder_pass.vad, models
+        # Whisper cannot check a recogniser's text, so all of that needs the best CTC model.
+        self._has_second_aligner = models.settings.has_second_aligner(language) and not is_machine_made
+        model = models.universal_aligner(language) if self._has_second_aligner else models.aligner(language)
+        model, emissions = _model_and_emissions(model, captions, language, encoder_pass, models)
+        self._aligner = Aligner(emissions, self._vad, model)
+        self._scorer = LineScorer(encoder_pass, models, self.force, isinstance(model, UniversalCtc), is_machine_made)
 
     def align(self, captions: list[CaptionLine]) -> TrackAlignment:
         """Return the lines' alignment, without scores."""
@@ -77,8 +81,7 @@ class TrackMeasurer:
             replace(line, alignment=line.alignment and self._looked_up(line.text, line.alignment))
             for line in self._decoded.trim_to_parts(unscored.lines)
         ]
-        decoys = {lines[index]: text for index, text in decoy_texts(lines, self._is_machine_made)}
-        return unscored._replace(lines=self._scorer.score_lines(lines, decoys))
+        return unscored._replace(lines=self._scorer.score_lines(lines))
 
     def measure(self, captions: list[CaptionLine]) -> tuple[list[CaptionLine], TrackAlignment]:
         """Return the caption lines after any cutting, and an alignment that has a scored `Line` for each of them."""
@@ -90,7 +93,11 @@ class TrackMeasurer:
             pieces = list(cut_around_disputed_words(phrases, alignment.lines, self._vad))
         else:
             alignment = self._score(alignment)
-            pieces = list(cut_partly_wrong(phrases, alignment.lines))
-            if len(pieces) == len(phrases):
-                return pieces, alignment
-        return pieces, self._score(self.align(pieces) if len(pieces) > len(phrases) else alignment)
+            pieces = list(cut_partly_wrong(phrases, alignment.lines, self._has_second_aligner))
+        if len(pieces) > len(phrases):
+            alignment = self._score(self.align(pieces))
+        elif self._is_machine_made:
+            alignment = self._score(alignment)
+        if self._has_second_aligner:
+            alignment = recheck_doubtful_lines(alignment, self._language, self._pass, self._models)
+        return pieces, alignment

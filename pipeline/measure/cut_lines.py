@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from owsmith.models.vad.speech_regions import PAUSE_THRESHOLD, VadResult
+from owsmith.pipeline.measure.line_features import TrackNorms, typed_log_ratio
 from owsmith.pipeline.text.split_lines import CaptionLine, split_at_offsets, split_line, split_sentences
 from owsmith.pipeline.text.written_words import written_words
 from owsmith.schemas.evidence import Line, LineAlignment
@@ -111,26 +112,33 @@ def _is_disputed(line: Line) -> bool:
     return is_surprising or scores.competing_margin > _SPLIT_ABOVE_MARGIN
 
 
-def _is_worth_cutting_in_sentence(line: Line) -> bool:
-    """Return whether a disputed line is long, and the CTC model follows enough of it to tell where a piece ends.
+def _can_be_cut_in_sentence(line: Line) -> bool:
+    """Return whether the CTC model follows enough of a disputed line to tell where a piece ends.
 
     The universal aligner disputes the odd right word too, so for it a good part of the line must be wrong.
     """
-    if len(line.text) <= _SPLIT_ABOVE_CHARS:
-        return False
     if line.alignment and line.alignment.is_universal and line.alignment.path_cost:
         return _MIN_PARTLY_WRONG_COST <= line.alignment.path_cost.per_letter <= _MAX_PARTLY_WRONG_COST
     return _is_mostly_right(line)
 
 
-def cut_partly_wrong(captions: list[CaptionLine], lines: list[Line]) -> Iterator[CaptionLine]:
-    """Yield the lines, with each disputed one split into its sentences or, if it is long, into pieces."""
+def cut_partly_wrong(
+    captions: list[CaptionLine], lines: list[Line], has_second_aligner: bool = False
+) -> Iterator[CaptionLine]:
+    """Yield the lines, with each disputed one split into its sentences or, if it is long, into pieces.
+
+    Where a second aligner will check the pieces, a cut is safer, so any line that is likely to be wrong is split.
+    """
+    norms = TrackNorms.of(lines)
     is_track_trusted = sum(map(_is_mostly_right, lines)) >= MIN_TRUSTED_FRACTION * len(lines)
     for caption, line in zip(captions, lines, strict=True):
         pieces, as_aligned = [], replace(caption, text=line.text)
-        if is_track_trusted and _is_disputed(line):
+        is_likely_wrong = False
+        if has_second_aligner and line.alignment and line.alignment.is_mostly_right:
+            is_likely_wrong = typed_log_ratio(line.alignment, line.whisper_scores, norms) > 0
+        if is_track_trusted and (is_likely_wrong or _is_disputed(line)):
             pieces = split_sentences(as_aligned, _MIN_SENTENCE_CHARS)
-            if _is_worth_cutting_in_sentence(line):
+            if len(line.text) > _SPLIT_ABOVE_CHARS and (is_likely_wrong or _can_be_cut_in_sentence(line)):
                 pieces = split_line(as_aligned, _PIECE_CHARS)
         yield from pieces if len(pieces) > 1 else [caption]
 

@@ -8,11 +8,11 @@ from collections import Counter
 
 import numpy as np
 
-from owsmith.io.audio import Audio
 from owsmith.language.codes import UNDETERMINED, confusable_languages, language_probability, most_probable_language
 from owsmith.models.scoring.text_lid import is_long_enough_for_lid, text_lid_languages
 from owsmith.models.scoring.whisper_scorer import WhisperScorer
-from owsmith.models.vad.speech_regions import SPEECH_THRESHOLD, VAD_FRAME_SECONDS, VadResult
+from owsmith.models.vad.speech_regions import SPEECH_THRESHOLD, VAD_FRAME_SECONDS
+from owsmith.pipeline.align.encoder_pass import EncoderPass
 from owsmith.schemas.evidence import LanguagePosterior, Line
 from owsmith.schemas.recording import Span
 from owsmith.schemas.units import Seconds
@@ -44,12 +44,18 @@ _MIN_JOINT_SWITCH_ODDS = 200
 _LINE_SMOOTHING = 0.01  # neither model's smaller probabilities mean much
 
 
-def detect_audio_language(audio: Audio, vad: VadResult, whisper: WhisperScorer) -> dict[str, float]:
+def _languages_around(time: Seconds, encoder_pass: EncoderPass, whisper: WhisperScorer) -> dict[str, float]:
+    if encoder_pass.encoder.serves(whisper.network) and (chunk := encoder_pass.chunk_around(time)):
+        return whisper.clips([whisper.with_silent_tail(encoder_pass.output(chunk))])[0].languages
+    return whisper.encode(encoder_pass.audio.clip(Span(time - _CLIP_SECONDS / 2, time + _CLIP_SECONDS / 2))).languages
+
+
+def detect_audio_language(encoder_pass: EncoderPass, whisper: WhisperScorer) -> dict[str, float]:
     """Return the probability of each language being the one spoken in a recording, or nothing if it has no speech.
 
     Whisper's probabilities are averaged over clips spread through the speech: few if they agree, and more if not.
     """
-    speech_times = np.flatnonzero(vad.probabilities >= SPEECH_THRESHOLD) * VAD_FRAME_SECONDS
+    speech_times = np.flatnonzero(encoder_pass.vad.probabilities >= SPEECH_THRESHOLD) * VAD_FRAME_SECONDS
     frames = len(speech_times)
     if not frames:
         return {}
@@ -57,8 +63,7 @@ def detect_audio_language(audio: Audio, vad: VadResult, whisper: WhisperScorer) 
     max_clips = min(_MAX_CLIPS, 1 + int(frames * VAD_FRAME_SECONDS / _CLIP_SECONDS))
     for clips in range(1, max_clips + 1):
         middle = speech_times[int(frames * (0.5 + (clips - 1) * _GOLDEN_RATIO_STEP) % frames)]
-        clip = audio.clip(Span(middle - _CLIP_SECONDS / 2, middle + _CLIP_SECONDS / 2))
-        totals.update(whisper.encode(clip).languages)
+        totals.update(_languages_around(middle, encoder_pass, whisper))
         if clips >= _MIN_CLIPS and max(totals.values()) >= _EARLY_STOP_PROBABILITY * clips:
             break
     return {language: probability / totals.total() for language, probability in totals.items()}

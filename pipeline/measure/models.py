@@ -10,6 +10,8 @@ from typing import Any
 import torch
 
 from owsmith.io import storage
+from owsmith.io.audio import Audio
+from owsmith.language.codes import UNDETERMINED
 from owsmith.models.checkpoints.ctc_head import deserialise_heads
 from owsmith.models.networks.ctc_head import CtcHead, CtcHeadConfig
 from owsmith.models.precision import Compute, choose_compute
@@ -18,6 +20,8 @@ from owsmith.models.scoring.sentence_encoder import SentenceEncoder
 from owsmith.models.scoring.universal_aligner import UniversalCtc
 from owsmith.models.scoring.whisper_scorer import WhisperScorer
 from owsmith.models.vad.silero import SileroVad
+from owsmith.models.vad.speech_regions import VadResult
+from owsmith.pipeline.align.encoder_pass import EncoderPass
 from owsmith.schemas.errors import UserError
 from owsmith.schemas.recipe import UNIVERSAL_ALIGNER, MeasureSettings
 
@@ -109,6 +113,10 @@ class Models:
         model = self._load(load_aligner, UNIVERSAL_ALIGNER)
         assert isinstance(model, UniversalCtc)
         return model.for_language(language)
+
+    def encoder_pass(self, audio: Audio, vad: VadResult) -> EncoderPass:
+        """Return the pass of the universal aligner's encoder over a recording. Nothing is encoded yet."""
+        return EncoderPass(audio, vad, self.universal_aligner(UNDETERMINED).encoder)
 
     def aligner(self, language: str) -> CtcModel:
         """Return the CTC model for a language: a named one that was trained on it, or else the universal one.

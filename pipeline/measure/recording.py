@@ -6,6 +6,7 @@ from typing import NamedTuple
 from owsmith.language.codes import UNDETERMINED, most_probable_language
 from owsmith.models.vad.speech_regions import VadResult
 from owsmith.pipeline.align.aligner import TrackAlignment
+from owsmith.pipeline.align.encoder_pass import EncoderPass
 from owsmith.pipeline.fingerprints.audio import fingerprint_audio
 from owsmith.pipeline.ingest.archives import UnpackedFiles
 from owsmith.pipeline.ingest.concatenated_audio import ConcatenatedAudio, decode_recording
@@ -59,11 +60,11 @@ def _measure_best_track(
     has_transcript: bool,
     audio_lid: dict[str, float],
     decoded: ConcatenatedAudio,
-    vad: VadResult,
+    encoder_pass: EncoderPass,
     models: Models,
 ) -> _MeasuredTrack:
     """Choose a track and align it. If the recording proves to have no transcript, fall back on a translation."""
-    track = choose_track_by_sound(tracks, audio_lid, recording.language, decoded.audio, vad, models)
+    track, vad = choose_track_by_sound(tracks, audio_lid, recording.language, encoder_pass, models), encoder_pass.vad
     if not text_fits(track, duration := decoded.audio.duration):
         raise BadRecording(
             Reason.TOO_MUCH_TEXT, f"{track.name} has {track.letter_count} letters for {duration:.1f} s of audio"
@@ -78,7 +79,7 @@ def _measure_best_track(
         language, alignment = measure_as_owsm_v4(track, language, decoded.audio, models)
         return _MeasuredTrack(track, alignment, language)
 
-    measurer = TrackMeasurer(track.lines, language, decoded, vad, models, track.machine_made)
+    measurer = TrackMeasurer(track.lines, language, decoded, encoder_pass, models, track.machine_made)
     captions, alignment = measurer.measure(track.lines)
     track = replace(track, lines=captions)
     subtitle_track = subtitles.find_subtitles(track, tracks, alignment.lines, audio_lid, vad, models)
@@ -121,9 +122,10 @@ def _measure_source(recording: Recording, settings: MeasureSettings, files: Unpa
             tracks = list(manifest_tracks(recording, manifest_cues, decoded))
         vad = VadResult.from_audio(audio, models.vad_model())
         fingerprint = fingerprint_audio(audio)
-        audio_lid = detect_audio_language(audio, vad, models.whisper())
+        encoder_pass = models.encoder_pass(audio, vad)
+        audio_lid = detect_audio_language(encoder_pass, models.whisper())
         has_transcript = not is_from_manifest or bool(manifest_cues)
-        measured = _measure_best_track(recording, tracks, has_transcript, audio_lid, decoded, vad, models)
+        measured = _measure_best_track(recording, tracks, has_transcript, audio_lid, decoded, encoder_pass, models)
         track, alignment, language = measured.track, measured.alignment, measured.spoken_language
         not_silence = [*alignment.uncaptioned, *audio.damaged, *(gap.span for gap in decoded.gaps)]
         silences = find_silences(audio, vad, models.whisper(), alignment.lines, not_silence)

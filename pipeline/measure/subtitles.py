@@ -13,12 +13,13 @@ from owsmith.io.audio import Audio
 from owsmith.language.codes import confusable_languages, language_probability, most_probable_language
 from owsmith.language.words import split_words
 from owsmith.models.scoring.text_lid import text_language_probabilities
+from owsmith.models.scoring.whisper_scorer import Reading
 from owsmith.models.vad.speech_regions import SPEECH_THRESHOLD, VAD_FRAME_SECONDS, VadResult
 from owsmith.pipeline.align.aligner import TrackAlignment
 from owsmith.pipeline.align.boundaries import LineBoundaries, find_boundaries
 from owsmith.pipeline.measure.language_id import language_posterior
-from owsmith.pipeline.measure.line_scores import score_text
 from owsmith.pipeline.measure.models import Models
+from owsmith.pipeline.measure.text_scores import score_texts
 from owsmith.pipeline.measure.tracks import CaptionTrack, uploaded_translations
 from owsmith.pipeline.runtime.spare_cores import map_on_spare_cores
 from owsmith.pipeline.text.split_lines import CaptionLine
@@ -158,7 +159,7 @@ def score_subtitles(lines: list[Line], text_language: str, audio: Audio, models:
             line,
             text_lid=language_posterior(text_language_probabilities(line.text), text_language),
             audio_lid=language_posterior(encoded.languages, line.language),
-            whisper_scores=score_text(whisper, encoded, line.text, line.language, text_language),
+            whisper_scores=score_texts(whisper, [Reading(encoded, line.text, line.language, text_language)])[0],
         )
 
     return map_on_spare_cores(score_line, lines)

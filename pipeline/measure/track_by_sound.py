@@ -2,11 +2,9 @@
 
 from statistics import median
 
-from owsmith.io.audio import Audio
 from owsmith.language.codes import UNDETERMINED, confusable_languages
-from owsmith.models.vad.speech_regions import VadResult
-from owsmith.pipeline.align.acoustic_model import compute_emissions
 from owsmith.pipeline.align.aligner import Aligner, align_track_lines
+from owsmith.pipeline.align.encoder_pass import EncoderPass
 from owsmith.pipeline.measure.models import Models
 from owsmith.pipeline.measure.tracks import CaptionTrack, choose_track, text_fits
 from owsmith.schemas.thresholds import MAX_COST_PER_LETTER
@@ -18,8 +16,7 @@ def choose_track_by_sound(
     tracks: list[CaptionTrack],
     audio_lid: dict[str, float],
     stated_language: str,
-    audio: Audio,
-    vad: VadResult,
+    encoder_pass: EncoderPass,
     models: Models,
 ) -> CaptionTrack:
     """Return the track that is most likely to be a good transcript.
@@ -27,7 +24,7 @@ def choose_track_by_sound(
     Whisper hears a language that it lacks, or knows badly, as another, and so favours a translation into that one. So
     unless the metadata agrees with its choice, tracks in the stated language or in one that it lacks are aligned too.
     """
-    chosen = choose_track(tracks, audio_lid, stated_language)
+    chosen, duration = choose_track(tracks, audio_lid, stated_language), encoder_pass.audio.duration
     chosen_languages = confusable_languages(chosen.transcript_language(audio_lid))
     if stated_language in chosen_languages - {UNDETERMINED}:
         return chosen
@@ -35,14 +32,14 @@ def choose_track_by_sound(
     for track in tracks:
         language = track.transcript_language(audio_lid)
         may_be_unheard = language == stated_language or language not in audio_lid
-        if may_be_unheard and language not in chosen_languages and text_fits(track, audio.duration):
+        if may_be_unheard and language not in chosen_languages and text_fits(track, duration):
             by_language.setdefault(language, []).append(track)
     rivals = [choose_track(same, audio_lid, stated_language) for same in by_language.values()]
-    if not (rivals and audio_lid and text_fits(chosen, audio.duration)):
+    if not (rivals and audio_lid and text_fits(chosen, duration)):
         return chosen
     rivals.sort(key=lambda track: (track.language_tag != stated_language, track.automatic))
     model = models.universal_aligner(UNDETERMINED)
-    aligner = Aligner(compute_emissions(audio, vad, model, UNDETERMINED), vad, model)
+    aligner = Aligner(encoder_pass.emissions(model), encoder_pass.vad, model)
 
     def cost_per_letter(track: CaptionTrack) -> float:
         lines = align_track_lines(track.lines, track.transcript_language(audio_lid), aligner).lines

@@ -74,7 +74,9 @@ def align_corrections(
         audio, vad, _, muted, evidence = mute_outside(decoded, regions, measured, models)
         track = evidence.line_tracks[corrections[0].number]
         with_gaps = ConcatenatedAudio(audio, gaps=[Gap(span, is_pause=False) for span in muted])
-        aligned = TrackMeasurer(captions, track.language, with_gaps, vad, models, is_machine_made=False).align(captions)
+        encoder_pass = models.encoder_pass(audio, vad)
+        measurer = TrackMeasurer(captions, track.language, with_gaps, encoder_pass, models, is_machine_made=False)
+        aligned = measurer.align(captions)
     lines = []
     for line in with_gaps.trim_to_parts(aligned.lines):
         reaches_other_lines = line.alignment and round(overlap_seconds(line.alignment.span, muted), 2)

@@ -41,7 +41,7 @@ def mute_outside(
     vad = VadResult.from_audio(audio, models.vad_model())
     if measured.evidence_path:
         return MutedAudio(audio, vad, regions, muted, load_evidence(measured))
-    language = most_probable_language(detect_audio_language(audio, vad, models.whisper()))
+    language = most_probable_language(detect_audio_language(models.encoder_pass(audio, vad), models.whisper()))
     no_captions = Track(
         TrackKind.CAPTIONS,
         lines=(),

@@ -97,11 +97,13 @@ def _with_pseudo_labels(
     excerpts = [span for span in excerpts if vad_in_regions.speech_seconds(span) >= _MIN_SPEECH_SECONDS]
     if not excerpts:
         raise Declined("the VAD finds no speech to transcribe")
-    audio_lid = detect_audio_language(audio, vad_in_regions, models.whisper())
+    audio_lid = detect_audio_language(models.encoder_pass(audio, vad_in_regions), models.whisper())
     language, cues = transcribe_excerpts(audio, excerpts, stated_language, audio_lid, recipe)
     hypotheses = cues_to_lines(cues)
     with_gaps = ConcatenatedAudio(audio, gaps=[Gap(span, is_pause=False) for span in muted])
-    measurer = TrackMeasurer(hypotheses, language, with_gaps, vad, models, is_machine_made=True)
+    measurer = TrackMeasurer(
+        hypotheses, language, with_gaps, models.encoder_pass(audio, vad), models, is_machine_made=True
+    )
     transcript = measurer.align(hypotheses).lines
 
     captions = list(_corrected_captions(evidence, regions, transcript, measurer, recipe))

@@ -72,7 +72,7 @@ def _lines(audio: Audio, vad: VadResult, runs: list[Span], models: Models) -> It
     """Cut the runs of speech into blocks for language ID, and yield the lines that each block is cut into."""
     whisper = models.second_whisper() or models.whisper()
     blocks = [block for run in runs for block in vad.split_at_pauses(run, WINDOW_SECONDS - 1)]
-    recording_language = most_probable_language(detect_audio_language(audio, vad, whisper))
+    recording_language = most_probable_language(detect_audio_language(models.encoder_pass(audio, vad), whisper))
     words = _hypothesis_words(audio, vad, recording_language, models)
     word = next(words, None)
     posteriors = map_on_spare_cores(lambda block: whisper.encode(audio.clip(block)).languages, blocks, (0.85, 1.0))

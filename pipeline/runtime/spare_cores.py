@@ -39,7 +39,10 @@ def register_worker(worker_id: int, progress_path: str, pool_cores: int) -> None
 
 
 def map_on_spare_cores[Item, Result](
-    function: Callable[[Item], Result], items: Sequence[Item], progress: tuple[float, float] | None = None
+    function: Callable[[Item], Result],
+    items: Sequence[Item],
+    progress: tuple[float, float] | None = None,
+    min_threads: int = 1,
 ) -> list[Result]:
     """Apply `function` to each item, with a thread for each available core, and return the results in order.
 
@@ -47,7 +50,7 @@ def map_on_spare_cores[Item, Result](
     a worker, this is a plain loop.
 
     `progress` is the caller's estimate of the finished fraction of its task before and after this call, such as
-    `(0.5, 0.8)`. The progress bar moves between the two.
+    `(0.5, 0.8)`. The progress bar moves between the two. `min_threads` is for a function that mostly waits for a GPU.
     """
     worker = getattr(_this_thread, "worker", _this_worker)
     if worker is None:
@@ -59,7 +62,7 @@ def map_on_spare_cores[Item, Result](
     def run_thread(thread_index: int) -> None:
         try:
             while not finished.is_set():
-                if thread_index >= worker.available_cores():
+                if thread_index >= max(worker.available_cores(), min_threads):
                     finished.wait(_POLL_SECONDS)
                     continue
                 try:
@@ -73,8 +76,9 @@ def map_on_spare_cores[Item, Result](
         finally:
             finished.set()
 
-    with ThreadPoolExecutor(worker.pool_cores) as executor:
-        num_threads = min(worker.pool_cores, len(items))
+    max_threads = max(worker.pool_cores, min_threads)
+    with ThreadPoolExecutor(max_threads) as executor:
+        num_threads = min(max_threads, len(items))
         futures = [executor.submit(run_thread, thread_index) for thread_index in range(1, num_threads)]
         run_thread(0)
     for future in futures:

@@ -52,16 +52,16 @@ def _find_recordings(audio: storage.StrPath, text: storage.StrPath | None) -> li
 def _align_recording(recording: Recording, language: str | None, models: Models) -> Transcript:
     tracks = read_tracks(recording)
     with decode(recording.path) as audio:
-        vad = VadResult.from_audio(audio, models.vad_model())
+        encoder_pass = models.encoder_pass(audio, VadResult.from_audio(audio, models.vad_model()))
         if language and len(tracks) == 1:
             (track,) = tracks
         else:
-            audio_lid = detect_audio_language(audio, vad, models.whisper())
-            track = choose_track_by_sound(tracks, audio_lid, language or recording.language, audio, vad, models)
+            audio_lid = detect_audio_language(encoder_pass, models.whisper())
+            track = choose_track_by_sound(tracks, audio_lid, language or recording.language, encoder_pass, models)
             language = language or track.transcript_language(audio_lid)
         if not text_fits(track, audio.duration):
             raise BadRecording(Reason.TOO_MUCH_TEXT, f"{track.name} is too long for {audio.duration:.1f} s of audio")
-        transcript = time_lines(track.lines, language, audio, vad, models)
+        transcript = time_lines(track.lines, language, encoder_pass, models)
     if not transcript.segments:
         raise BadRecording(Reason.MISMATCH, f"no line of {track.name} is spoken in it")
     return transcript
@@ -138,8 +138,8 @@ def add_word_times(transcript: Transcript, *, device: str = "auto") -> Transcrip
     models = alignment_models(device, "auto")
     captions = [CaptionLine(text, text, text, Span(start, end)) for start, end, text, _ in transcript.segments]
     with torch_configured(), decode(_existing(transcript.audio)) as audio:
-        vad = VadResult.from_audio(audio, models.vad_model())
+        encoder_pass = models.encoder_pass(audio, VadResult.from_audio(audio, models.vad_model()))
         (timed,) = ThreadPool().map(
-            lambda lines: time_lines(lines, transcript.language, audio, vad, models), [captions], [audio.duration]
+            lambda lines: time_lines(lines, transcript.language, encoder_pass, models), [captions], [audio.duration]
         )
     return replace(transcript, words=timed.words, unaligned=timed.unaligned)

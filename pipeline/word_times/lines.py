@@ -4,12 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 
-from owsmith.io.audio import Audio
 from owsmith.io.config import load_recipe
 from owsmith.language.words import split_words
-from owsmith.models.vad.speech_regions import VadResult
-from owsmith.pipeline.align.acoustic_model import compute_emissions
 from owsmith.pipeline.align.aligner import Aligner, align_track_lines
+from owsmith.pipeline.align.encoder_pass import EncoderPass
 from owsmith.pipeline.measure.models import Models
 from owsmith.pipeline.text.split_lines import CaptionLine
 from owsmith.pipeline.text.written_words import timed_words
@@ -18,18 +16,14 @@ from owsmith.schemas.transcript import Segment, Transcript
 
 @cache
 def alignment_models(device: str, precision: str) -> Models:
-    """Return the models for word times. Language ID uses the aligner's own Whisper, so only that is downloaded."""
-    recipe = load_recipe()
-    changes = {"witness": recipe.measure.second_witness, "device": device, "precision": precision}
-    return Models(recipe.changed(measure=changes).measure)
+    """Return the default recipe's models, for word times."""
+    return Models(load_recipe().changed(measure={"device": device, "precision": precision}).measure)
 
 
-def time_lines(
-    captions: Sequence[CaptionLine], language: str, audio: Audio, vad: VadResult, models: Models
-) -> Transcript:
+def time_lines(captions: Sequence[CaptionLine], language: str, encoder_pass: EncoderPass, models: Models) -> Transcript:
     """Return a segment for each line that is found in the audio, with the times of its words."""
     model = models.universal_aligner(language)
-    aligner = Aligner(compute_emissions(audio, vad, model, language), vad, model)
+    aligner = Aligner(encoder_pass.emissions(model), encoder_pass.vad, model)
     segments, words, unaligned = [], [], []
     for line in align_track_lines(list(captions), language, aligner).lines:
         if line.alignment:
@@ -37,5 +31,5 @@ def time_lines(
             words += timed_words(line)
         elif split_words(line.text):
             unaligned.append(line.text)
-    transcript = Transcript.from_segments(segments, audio.duration)
+    transcript = Transcript.from_segments(segments, encoder_pass.audio.duration)
     return replace(transcript, language=language, words=tuple(words), unaligned=tuple(unaligned))

@@ -18,9 +18,9 @@ from truth import error_share
 import owsmith
 from owsmith.models.scoring.line_model import WEIGHTS_FILE, Features, Weights
 from owsmith.pipeline.evidence import read_evidence
-from owsmith.pipeline.filter.features import TrackNorms, line_features
 from owsmith.pipeline.filter.judge import label_group
 from owsmith.pipeline.filter.rules import TrackRules, is_unrelated
+from owsmith.pipeline.measure.line_features import TrackNorms, line_features
 from owsmith.pipeline.measure.meaning import EmbeddedTexts, translation_features
 from owsmith.pipeline.measure.models import Models
 from owsmith.pipeline.text.clean import clean_text
@@ -46,6 +46,7 @@ _FEATURES = {
     "universal_machine": [*_MACHINE, "is_english"],
     "translation": ["similarity", "decoy_similarity", "length_mismatch"],
 }
+_CLEARED = "cleared"  # stands for the lines that the universal aligner alone cleared
 _SIZE_FEATURES = ["log_total_cost"]
 _MAX_ERROR_SHARE = 0.5  # more is mostly a number that is written in digits
 _RIDGE = 0.3
@@ -77,6 +78,8 @@ def _track_examples(track: Track, video: dict) -> Iterator[tuple[str, Example]]:
             name, features = line_features(alignment, rules.informative(scores), norms, label_group(line, track))
             names = {name, *name.split("_")} if name.endswith("whisper") else {name}
             yield from ((each, Example(features, *truth)) for each in names)
+            if name == "universal" and not line.audio_lid:
+                yield _CLEARED, Example(features, *truth)
 
 
 def _line_examples(trial: Path, evidence_folder: str) -> Iterator[tuple[str, Example]]:
@@ -126,11 +129,15 @@ def _fit_glm(inputs: np.ndarray, targets: np.ndarray, is_count: bool) -> np.ndar
     return weights
 
 
-def _fit_weights(examples: list[Example], names: list[str]) -> Weights:
-    """Fit whether a line is wrong, and how many of a wrong line's letters are."""
+def _fit_weights(examples: list[Example], names: list[str], cleared: list[Example]) -> Weights:
+    """Fit whether a line is wrong, and how many of a wrong line's letters are.
+
+    `cleared` are the lines that never got these measurements. They count only in the prior.
+    """
     is_wrong = np.array([example.is_wrong for example in examples], float)
     log_ratio = _fit_glm(_matrix(examples, names), is_wrong, is_count=False)
-    log_ratio[0] -= np.log(is_wrong.mean() / (1 - is_wrong.mean()))  # without the prior odds, it is a likelihood ratio
+    prior = np.mean([example.is_wrong for example in (*examples, *cleared)])
+    log_ratio[0] -= np.log(prior / (1 - prior))  # without the prior odds, it is a likelihood ratio
     if not (wrong := [example for example in examples if example.wrong_letters]):
         return Weights(_named(names, log_ratio))
     size_names = names if "log_unknown_words" in names else _SIZE_FEATURES  # only recognisers give examples enough
@@ -143,6 +150,7 @@ if __name__ == "__main__":
     parser.add_argument("trials", type=Path, nargs="+")
     parser.add_argument("--subtitles", type=Path, help="a folder with one film's subtitles in several languages")
     parser.add_argument("--evidence", default="corpus/evidence", help="where each trial has its evidence")
+    parser.add_argument("--only", nargs="+", choices=_FEATURES, help="fit these weights, and keep the others")
     arguments = parser.parse_args()
     by_name = defaultdict(list)
     for trial in arguments.trials:
@@ -153,7 +161,9 @@ if __name__ == "__main__":
     if arguments.subtitles:
         by_name["translation"] = list(_translation_examples(arguments.subtitles))
     fitted = json.loads(WEIGHTS_FILE.read_bytes())
-    for name, examples in sorted(by_name.items()):
+    cleared = by_name.pop(_CLEARED, [])
+    for name in arguments.only or sorted(by_name):
+        examples = by_name[name]
         print(f"{name}: {len(examples)} examples, {sum(example.is_wrong for example in examples)} of them wrong")
-        fitted[name] = _fit_weights(examples, _FEATURES[name])
+        fitted[name] = _fit_weights(examples, _FEATURES[name], cleared if name == "universal_whisper" else [])
     WEIGHTS_FILE.write_bytes(msgspec.json.format(msgspec.json.encode(fitted, order="sorted")) + b"\n")

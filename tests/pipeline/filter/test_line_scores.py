@@ -11,7 +11,7 @@ from support import made_up_text, scored, selected, spoken
 
 from owsmith import Reason
 from owsmith.pipeline.filter.calibration import fit_calibration, with_histograms, with_scores
-from owsmith.pipeline.filter.features import disputed_words
+from owsmith.pipeline.measure.line_features import disputed_words
 from owsmith.schemas.evidence import LineScores, PathCost
 from owsmith.schemas.label_error import LabelError
 from owsmith.schemas.reasons import Rule

@@ -5,8 +5,10 @@ from math import log, log1p, sqrt
 from statistics import median
 from typing import NamedTuple, Self
 
+from owsmith.language.codes import UNDETERMINED
+from owsmith.models.scoring.line_model import predict
 from owsmith.schemas.evidence import Line, LineAlignment, LineScores, PathCost
-from owsmith.schemas.selection import LabelGroup
+from owsmith.schemas.selection import LabelGroup, LabelKind
 from owsmith.schemas.thresholds import MAX_USUAL_DISPUTE, MIN_DISPUTED_NATS
 
 # A track's medians include this many typical values, or a track of one line would be measured against itself.
@@ -23,6 +25,7 @@ _NO_COST = PathCost(0.0, 0.0)
 class TrackNorms(NamedTuple):
     """What is usual in one track. Hard audio or a new language costs more in every line, right or wrong."""
 
+    is_universal: bool  # the universal aligner timed the track, though another may have checked some lines
     worst_cost: float
     dispute: float
     surprisal: float  # of a line's worst word
@@ -32,12 +35,13 @@ class TrackNorms(NamedTuple):
         """Return the medians over those of a track's lines that are mostly right."""
         matching = [(line.alignment, line.whisper_scores) for line in lines if line.alignment]
         matching = [(alignment, scores) for alignment, scores in matching if alignment.is_mostly_right]
-        typical_cost = _TYPICAL_WORST_COST * any(alignment.is_universal for alignment, _ in matching)
-        costs = [alignment.path_cost.worst for alignment, _ in matching if alignment.path_cost]
+        is_universal = any(alignment.is_universal for alignment, _ in matching)
+        costs = [each.path_cost.worst for each, _ in matching if each.path_cost and each.is_universal == is_universal]
         disputes = [scores.dispute for _, scores in matching if scores]
         surprisals = [max(scores.by_word, default=0.0) for _, scores in matching if scores]
         return cls(
-            median(costs + [typical_cost] * _PRIOR_LINES),
+            is_universal,
+            median(costs + [_TYPICAL_WORST_COST * is_universal] * _PRIOR_LINES),
             median(disputes + [_TYPICAL_DISPUTE] * _PRIOR_LINES),
             median(surprisals + [_TYPICAL_SURPRISAL] * _PRIOR_LINES),
         )
@@ -90,7 +94,7 @@ def line_features(
         "log_letters": log(max(alignment.letters, 1)),
         "log_cost_per_letter": log1p(cost.per_letter),
         "log_worst_cost": log1p(cost.worst),
-        "log_usual_worst_cost": log1p(norms.worst_cost),
+        "log_usual_worst_cost": log1p(0 if norms.is_universal and not alignment.is_universal else norms.worst_cost),
         "log_word_cost_per_letter": log1p(max(costs_per_letter, default=0.0)),
         "gap_cost": min(gap_cost, _MAX_GAP_COST),
         "log_gap_cost": log1p(gap_cost),
@@ -115,3 +119,8 @@ def line_features(
         "rival": min(scores.competing_margin, _MAX_RIVAL),
     }
     return f"{aligner}_whisper" if alignment.is_universal or alignment.in_vocabulary else "whisper", features
+
+
+def typed_log_ratio(alignment: LineAlignment, scores: LineScores | None, norms: TrackNorms) -> float:
+    """Return the line model's log-likelihood ratio, wrong against right, for a line that a person typed."""
+    return predict(*line_features(alignment, scores, norms, LabelGroup(UNDETERMINED, LabelKind.TYPED)))[0]
