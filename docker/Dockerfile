@@ -1,5 +1,5 @@
 # A worker for Dataflow, or for Spark and Flink with Beam's DOCKER environment. From the top of a clone:
-#   docker build -f docker/Dockerfile -t IMAGE .
+#   docker build --platform linux/amd64 -f docker/Dockerfile -t IMAGE .
 # PYTHON and BEAM must be those of the machine that submits the job.
 ARG PYTHON=3.14
 ARG BEAM=2.79.0
@@ -17,7 +17,10 @@ COPY schemas /source/schemas
 COPY models /source/models
 COPY pipeline /source/pipeline
 COPY trainer /source/trainer
-RUN pip install --no-cache-dir "/source[dataflow,s3]" "apache-beam==${BEAM}" && rm -r /source
+# ctc-segmentation, of the owsm-v4 extra, has no wheel.
+RUN apt-get update && apt-get install -y --no-install-recommends gcc libc6-dev \
+    && pip install --no-cache-dir "/source[dataflow,s3,owsm-v4]" "apache-beam==${BEAM}" \
+    && apt-get purge -y --auto-remove gcc libc6-dev && rm -r /source /var/lib/apt/lists
 
 # The models are baked in, or each of a thousand workers would download them. RECIPE is a built-in one, or a file
 # in docker/.
@@ -25,6 +28,7 @@ ARG RECIPE=default
 ENV HF_HOME=/opt/models
 COPY docker /opt/recipes
 RUN cd /opt/recipes && python fetch_models.py "${RECIPE}"
-ENV HF_HUB_OFFLINE=1 RUN_PYTHON_SDK_IN_DEFAULT_ENVIRONMENT=1
+# A container may run as a user who can write nowhere else.
+ENV NUMBA_CACHE_DIR=/tmp/numba HF_HUB_OFFLINE=1 RUN_PYTHON_SDK_IN_DEFAULT_ENVIRONMENT=1
 
 ENTRYPOINT ["/opt/apache/beam/boot"]

@@ -37,7 +37,7 @@ from owsmith.pipeline.overrides.transforms import ApplyOverrides
 from owsmith.pipeline.repair.transforms import KeepUnlabelled, Relabel, RestoreStyle
 from owsmith.pipeline.runtime.clusters import is_dry_run, may_outlive_driver
 from owsmith.pipeline.runtime.context import local_context
-from owsmith.pipeline.runtime.pool import default_workers
+from owsmith.pipeline.runtime.machine import default_workers
 from owsmith.pipeline.runtime.runner import check_paths_reachable, check_runner_options, open_pipeline
 from owsmith.pipeline.splits.transforms import AssignSplits
 from owsmith.schemas.candidate_line import LineFilter
@@ -262,9 +262,10 @@ def build(
                 import_overrides(folder, imported)
             record_locations(folder, EVIDENCE, [] if evidence.startswith(f"{folder}/") else [evidence])
         unread_report = storage.join(write.folder.work, "unread.json")
+        progress_folder = storage.join(write.folder.work, "progress")
         measure = Measure(settings, evidence, find_takedowns_file(folder))
         select = Select(settings, evidence, exclusion, folder, functions, read_overrides(folder))
-        with open_pipeline(runner, workers, beam_options, progress) as pipeline:
+        with open_pipeline(runner, workers, beam_options, progress, progress_folder) as pipeline:
             local = local_context()
             if local and not storage.exists(evidence):  # while Beam lays out the graph
                 local.pool.warm_up(2, *_SLOW_IMPORTS)

@@ -12,6 +12,7 @@ from rich.table import Column, Table
 
 from owsmith.cli.tables import new_console, new_table
 from owsmith.io import storage
+from owsmith.io.corpus import ledger_part_names, read_manifest
 from owsmith.schemas.corpus import Manifest
 from owsmith.schemas.crawl import CrawlSummary
 from owsmith.schemas.label_error import format_label_error
@@ -143,7 +144,8 @@ def print_takedown(report: TakedownReport) -> None:
 
 def _demo_recording_table(corpus: str) -> Table:
     """Tabulate what was kept and dropped of each recording. The sample's ledger fits in one file."""
-    with storage.open_to_read(storage.join(storage.absolute(corpus), "ledger/recordings/part-000000.parquet")) as file:
+    (name,) = ledger_part_names(read_manifest(corpus))
+    with storage.open_to_read(storage.join(storage.absolute(corpus), "ledger/recordings", name)) as file:
         rows = pq.read_table(file).to_pylist()
     table = Table("recording", Column("kept", justify="right"), "dropped", box=box.SIMPLE_HEAD)
     for row in rows:

@@ -182,6 +182,12 @@ def list_folder(folder: str) -> tuple[list[str], list[str]]:
     return sorted(folders), sorted(files)
 
 
+def folder_bytes(folder: str) -> int:
+    """Return the total size of the files in a folder, without its sub-folders."""
+    with _accessing(folder) as (fs, fs_path):
+        return sum(entry["size"] for entry in fs.ls(fs_path, detail=True) if entry["type"] == "file")
+
+
 def real_path(path: str) -> str:
     """Resolve the links in a local path. A URL is returned as it is."""
     return path if "://" in path else os.path.realpath(path)
@@ -324,6 +330,10 @@ def read_bytes(path: str) -> bytes:
 
 
 def write_bytes(path: str, content: bytes) -> None:
+    if "://" in path:  # one request, where `open_to_write` makes the three of a multipart upload
+        with _accessing(path) as (fs, fs_path):
+            fs.pipe_file(fs_path, content)
+        return
     with open_to_write(path) as file:
         file.write(content)
 

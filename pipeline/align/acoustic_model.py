@@ -54,10 +54,10 @@ def chunks_of(audio: Audio, vad: VadResult, hop: int, only: Sequence[Span] | Non
 
 
 def run_on_frames[Rows: (np.ndarray, Tensor)](
-    network: Callable[[np.ndarray], Rows], audio: Audio, hop: int, frames: slice
+    network: Callable[[np.ndarray], Rows], audio: Audio, hop: int, frames: slice, context: Seconds = _CONTEXT_SECONDS
 ) -> Rows:
-    """Return a network's output for some frames of `hop` samples each, given a little context on each side."""
-    context_frames = round(_CONTEXT_SECONDS * SAMPLE_RATE / hop)
+    """Return a network's output for some frames of `hop` samples each, given `context` seconds on each side."""
+    context_frames = round(context * SAMPLE_RATE / hop)
     left_frames = min(frames.start, context_frames)
     output = network(audio.samples((frames.start - left_frames) * hop, (frames.stop + context_frames) * hop))
     return output[left_frames : left_frames + frames.stop - frames.start]

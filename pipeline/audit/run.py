@@ -32,8 +32,8 @@ from owsmith.pipeline.measure.transforms import Measure
 from owsmith.pipeline.overrides.file import read_overrides
 from owsmith.pipeline.pack.transforms import PackWindows
 from owsmith.pipeline.runtime.clusters import is_dry_run
+from owsmith.pipeline.runtime.machine import default_workers
 from owsmith.pipeline.runtime.parallel_map import CHEAP_BATCH_SIZE, parallel_map
-from owsmith.pipeline.runtime.pool import default_workers
 from owsmith.pipeline.runtime.runner import check_paths_reachable, check_runner_options, open_pipeline
 from owsmith.schemas.errors import UserError
 from owsmith.schemas.recipe import Recipe

@@ -5,11 +5,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from owsmith.pipeline.carry.policy import AbsentRecording
-from owsmith.pipeline.carry.windows import ExtractedWindows
+from owsmith.pipeline.carry.windows import ExtractedWindows, clips_path
 from owsmith.pipeline.corpus.drop_windows import is_erased
 from owsmith.pipeline.corpus.ledger_files import pair_with_lines
 from owsmith.pipeline.evidence import write_carried, write_evidence
-from owsmith.pipeline.export.cut import clips_path
 from owsmith.pipeline.fingerprints.audio_match import (
     fingerprint_from_base64,
     fingerprint_to_base64,

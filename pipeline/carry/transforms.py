@@ -17,9 +17,10 @@ from owsmith.pipeline.carry.previous import (
     LedgerTables,
     previous_by_credit_key,
 )
-from owsmith.pipeline.carry.windows import ExtractionJob, extract_windows, list_recordings, stored_shards
+from owsmith.pipeline.carry.windows import ExtractionJob, extract_windows, list_recordings
 from owsmith.pipeline.corpus.attribution import read_attribution
 from owsmith.pipeline.corpus.previous import PreviousBuild
+from owsmith.pipeline.corpus.stored_shards import stored_shards
 from owsmith.pipeline.export.transforms import WriteCorpus
 from owsmith.pipeline.runtime.parallel_map import parallel_map
 from owsmith.pipeline.runtime.shuffle import CoGroupByKey, Flatten, GroupByKey, Reshuffle

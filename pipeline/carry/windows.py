@@ -3,33 +3,23 @@
 import io
 import logging
 import posixpath
-import zlib
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import groupby
 from operator import itemgetter
 from typing import NamedTuple
 
 import pyarrow as pa
 import soundfile
+import xxhash
 
 from owsmith.io import storage
 from owsmith.io.audio import encode
-from owsmith.pipeline.corpus.shards import ShardKey, read_windows, recording_ids_in, shard_key
-from owsmith.pipeline.corpus.verify import verify_file
-from owsmith.pipeline.export.cut import clips_path
+from owsmith.pipeline.corpus.checksums import verify_file
+from owsmith.pipeline.corpus.shards import read_windows
+from owsmith.pipeline.corpus.stored_shards import StoredShard
 from owsmith.schemas.corpus import WINDOW_SCHEMA, CorpusFile, Row
-from owsmith.schemas.errors import StorageError
 
 _log = logging.getLogger(__name__)
-_SHARD_KINDS = ("parquet", "shar", "audio")  # in order of preference
-
-
-class StoredShard(NamedTuple):
-    """A shard, with its files in each format that the corpus has. A format's first file lists the windows."""
-
-    shard: ShardKey
-    copies: tuple[tuple[CorpusFile, ...], ...]
 
 
 class ExtractionJob(NamedTuple):
@@ -46,32 +36,17 @@ class ExtractedWindows(NamedTuple):
     fingerprint: bytes  # of their audio; empty unless it was asked for
 
 
-def stored_shards(files: Iterable[CorpusFile]) -> list[StoredShard]:
-    """Group the files of a corpus by shard and format."""
-    files_by_shard: dict[ShardKey, dict[str, list[CorpusFile]]] = defaultdict(lambda: defaultdict(list))
-    for file in sorted(files, key=lambda file: file.path):
-        if file.kind in _SHARD_KINDS and (shard := shard_key(file)):
-            files_by_shard[shard][file.kind].append(file)
-    shards = []
-    for shard, files_by_kind in files_by_shard.items():
-        copies = tuple(tuple(files_by_kind[kind]) for kind in _SHARD_KINDS if kind in files_by_kind)
-        shards.append(StoredShard(shard, copies))
-    return shards
-
-
 def list_recordings(stored: StoredShard, corpus: str) -> list[tuple[str, StoredShard]]:
     """Return the shard keyed by the id of each recording in it.
 
     A damaged shard may give none. That is an error only if its windows are needed, which a later step checks.
     """
-    for listing, *_ in stored.copies:
-        try:
-            return [(recording_id, stored) for recording_id in recording_ids_in(corpus, listing)]
-        except StorageError:
-            raise
-        except OSError, ValueError, LookupError, EOFError, zlib.error:
-            _log.warning("%s is missing or damaged", listing.path, exc_info=True)
-    return []
+    return [(recording_id, stored) for recording_id in dict(stored.window_ids(corpus))]
+
+
+def clips_path(work: str, recording_id: str, ending: str) -> str:
+    """Return the path of one of a carried recording's work files."""
+    return storage.join(work, "clips", xxhash.xxh3_128_hexdigest(recording_id.encode()) + ending)
 
 
 def _intact_copy(stored: StoredShard, corpus: str) -> CorpusFile | None:

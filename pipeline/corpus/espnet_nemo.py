@@ -11,6 +11,7 @@ from owsmith.io.text_files import read_json_lines
 from owsmith.language.codes import to_iso639_3
 from owsmith.pipeline.corpus.audio_files import json_line
 from owsmith.pipeline.corpus.files import write_lines
+from owsmith.pipeline.corpus.folder import CorpusFolder
 from owsmith.schemas.corpus import UNLABELLED, CorpusFile, Row
 from owsmith.schemas.units import TIMESTAMP_RESOLUTION, WINDOW_SECONDS, Seconds
 
@@ -74,24 +75,23 @@ def _write_nemo(rows: Callable[[], Iterator[Row]], split: str, work: str) -> Ite
 
 
 def write_espnet_and_nemo(
-    indexes: tuple[str, Iterable[CorpusFile]], formats: Iterable[str], corpus: str, work: str
+    indexes: tuple[str, Iterable[CorpusFile]], formats: Iterable[str], folder: CorpusFolder
 ) -> list[CorpusFile]:
     """Write one split's ESPnet and NeMo files into the work folder. `indexes` is the split and its clip indexes.
 
-    A clip index that is not in the work folder is unchanged, and is read from the corpus.
+    A clip index that is not in the staging area is unchanged, and is read from the corpus.
     """
     split, index_files = indexes
     paths = sorted(file.path for file in index_files)
 
     def rows() -> Iterator[Row]:
         for path in paths:
-            folder = work if storage.exists(storage.join(work, path)) else corpus
-            for row in read_json_lines(storage.join(folder, path)):
+            for row in read_json_lines(folder.locate(path)):
                 yield row | {"audio_filepath": storage.join(posixpath.dirname(path), row["audio_filepath"])}
 
     files: list[CorpusFile] = []
     if "espnet" in formats and split != UNLABELLED:
-        files += _write_espnet(rows(), split, corpus, work)
+        files += _write_espnet(rows(), split, folder.path, folder.work)
     if "nemo" in formats:
-        files += _write_nemo(rows, split, work)
+        files += _write_nemo(rows, split, folder.work)
     return [replace(file, split=split) for file in files]

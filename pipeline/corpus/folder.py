@@ -3,10 +3,13 @@
 import json
 import posixpath
 import re
+import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
+from itertools import filterfalse
+from pathlib import Path
 
 from owsmith.io import storage
 from owsmith.io.corpus import HIDDEN_FOLDER, UnfinishedCorpus, is_corpus_folder, read_manifest
@@ -15,6 +18,7 @@ from owsmith.io.text_files import read_json_lines
 from owsmith.pipeline.corpus import jobs
 from owsmith.pipeline.corpus.audio_files import clip_folder
 from owsmith.pipeline.corpus.card import dataset_card
+from owsmith.pipeline.corpus.staging import StagingArea
 from owsmith.schemas.corpus import CorpusFile, Manifest
 from owsmith.schemas.errors import UserError
 from owsmith.schemas.recipe import Recipe
@@ -23,10 +27,13 @@ _OWNED_LIST = f"{HIDDEN_FOLDER}/files.txt"  # lists the files that builds have w
 _OWNER_FILE = f"{HIDDEN_FOLDER}/owner"  # holds the id of the job that claimed the corpus last
 _WORK_FOLDER = f"{HIDDEN_FOLDER}/work"  # has a sub-folder for each job
 _NUM_THREADS = 32  # an object store moves a file by copying it, slowly but many at a time
+# A reader that has just read the old manifest gets this long to open the files that it lists.
+_GRACE_SECONDS = 1.0
+_HASHED_NAME = re.compile(r".*(\d{20}|-[0-9a-f]{16})\.[a-z.]+")  # a shard's or the ledger's, by its contents
 _TEXT_FILES = ("README.md", "recipe.toml")
 # Only paths of these forms are replaced or removed, whatever the list of owned files says.
 _OWNED_PATH = re.compile(
-    r"(data/\w+/\w+|ledger/\w+)/part-\d+\.parquet|shar/\w+\.\w+\.\w+\.\d+\.(tar|jsonl\.gz)"
+    r"(data/\w+/\w+|ledger/\w+)/part-\d+(-\w+)?\.parquet|shar/\w+\.\w+\.\w+\.\d+\.(tar|jsonl\.gz)"
     r"|audio/\w+/\w+/part-\d+\.jsonl|espnet/\w+/\w[\w.]*|nemo/\w+(\.st|\.nospeech)?\.jsonl"
     r"|attribution\.csv|README\.md|recipe\.toml|(splits|exclusions)\.parquet"
 )
@@ -67,6 +74,18 @@ def is_publishing(path: str) -> bool:
     return any(storage.exists(storage.join(folder.work, "manifest.json")) for folder in _job_folders(path))
 
 
+def pending_manifests(path: str) -> Iterator[Manifest]:
+    """Yield the manifest of each job that has begun to publish, and has not finished."""
+    for folder in _job_folders(path):
+        with suppress(UnfinishedCorpus):
+            yield read_manifest(folder.work)
+
+
+def unlisted_own_files(path: str) -> set[str]:
+    """Return paths at which the corpus may hold files of ours that are yet to be published, or yet to be removed."""
+    return StagingArea(path).paths_in_corpus() | (owned_files(path) if is_publishing(path) else set())
+
+
 def finish_publishing(path: str) -> None:
     """Complete any job that was interrupted while it moved its files into the corpus."""
     for folder in _job_folders(path):
@@ -103,8 +122,17 @@ class CorpusFolder:
 
     @property
     def work(self) -> str:
-        """The job's staging folder. Files stay here until all are written, so a failed job leaves the corpus intact."""
+        """The job's own folder, for all that it writes but shards. A failed job so leaves the corpus intact."""
         return storage.join(self.path, _WORK_FOLDER, self.job)
+
+    @property
+    def staging(self) -> StagingArea:
+        return StagingArea(self.path)
+
+    def locate(self, name: str) -> str:
+        """Return the path of one of the new corpus's files: where a job wrote it, or else where it is to lie."""
+        folders = [folder for folder in (self.work, self.staging.shard_folder) if folder != self.path]
+        return next(filter(storage.exists, (storage.join(folder, name) for folder in folders)), self._path_of(name))
 
     def _path_of(self, name: str) -> str:
         return storage.join(self.path, name)
@@ -115,7 +143,8 @@ class CorpusFolder:
     def claim(self, may_outlive_driver: bool = False, ends_other_jobs: bool = False) -> None:
         """Take ownership of a new or empty folder, or of a corpus, and delete the work of jobs that have ended.
 
-        `may_outlive_driver` is for a cluster job. `ends_other_jobs` also deletes the work of jobs that may be running.
+        `may_outlive_driver` is for a cluster job. `ends_other_jobs` also deletes the work of jobs that may be running,
+        and what earlier jobs have staged.
         """
         check_corpus_or_empty(self.path)
         storage.write_bytes(self._path_of(_OWNER_FILE), self.job.encode())
@@ -127,6 +156,9 @@ class CorpusFolder:
         with suppress(UnfinishedCorpus):  # a copy may have lost its hidden folder
             owned |= _published_paths(read_manifest(self.path))
         self._write_owned_list(owned)
+        if ends_other_jobs:
+            self._remove(self.staging.paths_in_corpus() - owned)
+            self.staging.clear()
         jobs.mark_running(self.work, may_outlive_driver)
 
     def _check_ownership(self) -> None:
@@ -135,7 +167,7 @@ class CorpusFolder:
             raise UserError(f"Another job has taken over {self.path}: let it finish, and run one at a time.")
 
     def abandon(self) -> None:
-        """Clean up after a failure. The work folder is deleted to free the disk, unless publishing had begun."""
+        """Clean up after a failure. The work folder is deleted unless publishing had begun. What is staged stays."""
         with suppress(OSError):
             jobs.mark_ended(self.work)
             if not storage.exists(storage.join(self.work, "manifest.json")):
@@ -148,7 +180,7 @@ class CorpusFolder:
         storage.remove_tree(self.work)
 
     def publish(self, manifest: Manifest, recipe: Recipe) -> None:
-        """Move this job's files into the corpus, the manifest last. Calling it twice changes nothing."""
+        """Put this job's files in the corpus, and commit them by replacing the manifest. It may be retried."""
         self._check_ownership()
         self._check_publishable(manifest)
         stored = {name: value for name, value in asdict(manifest).items() if name not in ("changes", "unread")}
@@ -163,7 +195,8 @@ class CorpusFolder:
 
     def _check_publishable(self, manifest: Manifest) -> None:
         """Raise `UserError` if one of the manifest's files would overwrite the user's, or has gone missing."""
-        unowned = [self._path_of(name) for name in sorted(_published_paths(manifest) - owned_files(self.path))]
+        new_names = sorted(_published_paths(manifest) - owned_files(self.path))
+        unowned = [self._path_of(name) for name in new_names if not _HASHED_NAME.fullmatch(name)]
         with ThreadPoolExecutor(_NUM_THREADS) as threads:
             for path, exists in zip(unowned, threads.map(storage.exists, unowned), strict=True):
                 if exists:
@@ -174,10 +207,8 @@ class CorpusFolder:
 
     def _is_lost(self, file: CorpusFile) -> bool:
         """Return whether a file is missing or of the wrong size, as when cluster workers wrote to their own disks."""
-        for path in (storage.join(self.work, file.path), self._path_of(file.path)):
-            if storage.exists(path):
-                return storage.file_info(path)["size"] != file.bytes
-        return True
+        path = self.locate(file.path)
+        return not storage.exists(path) or storage.file_info(path)["size"] != file.bytes
 
     def _replace_clips(self, index: str, work: str | None) -> None:
         """Make a clip folder hold exactly what its new index in `work` lists. With no `work`, remove the folder.
@@ -195,27 +226,51 @@ class CorpusFolder:
                 storage.move(storage.join(new_clips, name), storage.join(folder, name))
         storage.remove_empty_folders(folder, up_to=posixpath.dirname(folder))
 
-    def _put_in_place(self, name: str) -> None:
-        """Move a file from the work folder into the corpus, unless it is unchanged or was moved already."""
-        new_path = storage.join(self.work, name)
-        if storage.exists(new_path):
-            if name.startswith("audio/"):
-                self._replace_clips(name, self.work)
-            storage.move(new_path, self._path_of(name))
+    def _move_in(self, source: str, name: str) -> None:
+        if "://" not in source:  # it must survive a power loss, since the files that it replaces will be deleted
+            storage.fsync(Path(source))
+        storage.move(source, self._path_of(name))
 
-    def install(self, manifest: Manifest) -> None:
-        """Replace the corpus's files with those in the work folder. It can be interrupted and run again."""
-        old, new = owned_files(self.path), _published_paths(manifest)
-        self._write_owned_list(old | new)
-        storage.remove_file(self._path_of("manifest.json"))
-        for name in old - new:
+    def _put_in_place(self, name: str) -> None:
+        """Move a file into the corpus, unless it is there already."""
+        if (source := self.locate(name)) != self._path_of(name):
+            if name.startswith("audio/"):
+                self._replace_clips(name, source.removesuffix(f"/{name}"))
+            self._move_in(source, name)
+
+    def _remove(self, names: set[str]) -> None:
+        def remove(name: str) -> None:
             if name.startswith("audio/"):
                 self._replace_clips(name, None)
             storage.remove_file(self._path_of(name))
-            storage.remove_empty_folders(posixpath.dirname(self._path_of(name)), up_to=self.path)
+
         with ThreadPoolExecutor(_NUM_THREADS) as threads:
-            list(threads.map(self._put_in_place, filter(_OWNED_PATH.fullmatch, sorted(new))))
-        storage.move(storage.join(self.work, "manifest.json"), self._path_of("manifest.json"))
-        # This step is last and optional, so that a full disk cannot interrupt the switch to the new corpus.
+            list(threads.map(remove, filter(_OWNED_PATH.fullmatch, names)))
+        for folder in {posixpath.dirname(self._path_of(name)) for name in names}:
+            storage.remove_empty_folders(folder, up_to=self.path)
+
+    def install(self, manifest: Manifest) -> None:
+        """Add the new files, replace the manifest, and remove the old files. It can be interrupted and run again.
+
+        Shards and the ledger are named by their contents, so the old manifest holds until it is replaced. The few files
+        with fixed names are moved just before it.
+        """
+        old, new = owned_files(self.path), _published_paths(manifest)
+        unpublished = self.staging.paths_in_corpus() - new
+        self._write_owned_list(old | new)
+        # The job's own copy stays to the end, as the sign that there is work left.
+        pending, commit = (storage.join(self.work, name) for name in ("manifest.json", "commit.json"))
+        storage.write_bytes(commit, storage.read_bytes(pending))
+        names = sorted(filter(_OWNED_PATH.fullmatch, new))
+        with ThreadPoolExecutor(_NUM_THREADS) as threads:
+            list(threads.map(self._put_in_place, filter(_HASHED_NAME.fullmatch, names)))
+            list(threads.map(self._put_in_place, filterfalse(_HASHED_NAME.fullmatch, names)))
+        self._move_in(commit, "manifest.json")
+        if old - new:
+            time.sleep(_GRACE_SECONDS)
+        self._remove((old | unpublished) - new)
+        self.staging.clear()
+        # This is optional, so that a full disk cannot interrupt the switch to the new corpus.
         with suppress(OSError):
             self._write_owned_list(new)
+        storage.remove_file(pending)

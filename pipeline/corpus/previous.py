@@ -9,9 +9,9 @@ import pyarrow as pa
 from owsmith.io import storage
 from owsmith.io.config import load_recipe
 from owsmith.io.corpus import UnfinishedCorpus, read_manifest
+from owsmith.pipeline.corpus.checksums import verify_file
 from owsmith.pipeline.corpus.files import read_rows
 from owsmith.pipeline.corpus.folder import owned_files
-from owsmith.pipeline.corpus.verify import verify_file
 from owsmith.schemas.corpus import SPLIT_HISTORY_FILE, CorpusFile, Manifest, Row, formats_of
 from owsmith.schemas.errors import UserError
 from owsmith.schemas.recipe import Recipe, SplitSettings

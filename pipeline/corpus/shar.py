@@ -39,7 +39,7 @@ def _make_cut(row: Row, split: str) -> MonoCut:
     return MonoCut(name, 0.0, duration, 0, [supervision], recording=recording, custom=custom)
 
 
-def write_shar(folder: str, name: str, split: str, rows: Iterable[Row]) -> list[CorpusFile]:
+def write_shar(folder: str, archive_path: str, cuts_path: str, split: str, rows: Iterable[Row]) -> list[CorpusFile]:
     """Write one shard's tar archive of audio and its file of cuts, and return their manifest entries."""
     cuts = []
 
@@ -63,6 +63,6 @@ def write_shar(folder: str, name: str, split: str, rows: Iterable[Row]) -> list[
         return len(cuts)
 
     return [
-        write_file(folder, f"shar/recording.{name}.tar", "shar", write_audio),
-        write_file(folder, f"shar/cuts.{name}.jsonl.gz", "shar", write_cuts),
+        write_file(folder, archive_path, "shar", write_audio),
+        write_file(folder, cuts_path, "shar", write_cuts),
     ]

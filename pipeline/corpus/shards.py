@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -17,7 +18,30 @@ from owsmith.schemas.corpus import CorpusFile, Row
 
 _BATCH_WINDOWS = 16
 
-ShardKey = tuple[str, str, int]  # split, language and number
+SHARD_KINDS = ("parquet", "shar", "audio")  # of a shard's files, in order of preference for reading
+ShardKey = tuple[str, str, int]  # split, language and number. The number is a hash of the shard's contents.
+
+
+def shard_kinds(formats: Collection[str]) -> set[str]:
+    """Return the kinds of file that a shard needs for some formats. ESPnet and NeMo share the clips."""
+    return {name if name in SHARD_KINDS else "audio" for name in formats}
+
+
+class ShardPaths(NamedTuple):
+    """The paths that a shard's files have within a corpus."""
+
+    parquet: str
+    shar_archive: str
+    shar_cuts: str
+    clip_index: str
+
+
+def shard_paths(shard: ShardKey) -> ShardPaths:
+    split, language, number = shard
+    part, shar = f"{split}/{language}/part-{number:020}", f"{split}.{language}.{number:020}"
+    return ShardPaths(
+        f"data/{part}.parquet", f"shar/recording.{shar}.tar", f"shar/cuts.{shar}.jsonl.gz", f"audio/{part}.jsonl"
+    )
 
 
 def shard_key(file: CorpusFile) -> ShardKey | None:
@@ -27,24 +51,22 @@ def shard_key(file: CorpusFile) -> ShardKey | None:
 
 
 def write_windows(
-    shard: ShardKey, batches: Callable[[], Iterator[pa.RecordBatch]], formats: Collection[str], folder: str
+    shard: ShardKey, batches: Callable[[], Iterator[pa.RecordBatch]], kinds: Collection[str], folder: str
 ) -> list[CorpusFile]:
-    """Write a shard in each format, and return the files' manifest entries. Each format calls `batches` anew."""
-    split, language, number = shard
-    name = f"{split}/{language}/part-{number:06}"
-    files = []
+    """Write a shard's files of these kinds, and return their manifest entries. Each kind calls `batches` anew."""
+    (split, language, _), paths, files = shard, shard_paths(shard), []
 
     def rows() -> Iterator[Row]:
         return (row for batch in batches() for row in batch.to_pylist())
 
-    if "parquet" in formats:
-        files.append(write_parquet(folder, f"data/{name}.parquet", "parquet", next(batches()).schema, batches()))
-    if "shar" in formats:
+    if "parquet" in kinds:
+        files.append(write_parquet(folder, paths.parquet, "parquet", next(batches()).schema, batches()))
+    if "shar" in kinds:
         from owsmith.pipeline.corpus.shar import write_shar  # Lhotse takes seconds to import
 
-        files += write_shar(folder, f"{split}.{language}.{number:06}", split, rows())
-    if "espnet" in formats or "nemo" in formats:
-        files.append(write_clips(folder, f"audio/{name}.jsonl", rows()))
+        files += write_shar(folder, paths.shar_archive, paths.shar_cuts, split, rows())
+    if "audio" in kinds:
+        files.append(write_clips(folder, paths.clip_index, rows()))
     return [replace(file, split=split, language=language) for file in files]
 
 
@@ -73,10 +95,16 @@ def find_windows(corpus: str, file: CorpusFile, window_ids: set[str]) -> Iterato
         yield from read_clip_rows(path, window_ids)
 
 
-def recording_ids_in(corpus: str, file: CorpusFile) -> set[str]:
-    """Return the ids of the recordings that have windows in a shard, without reading any audio."""
+def window_ids_in(corpus: str, file: CorpusFile) -> list[tuple[str, str]]:
+    """Return the recording's id and the window's for each window of a shard, without reading any audio."""
     path = storage.join(corpus, file.path)
     if file.kind == "parquet":
         with storage.open_to_read(path) as content:
-            return set(pq.ParquetFile(content).read(["recording_id"])[0].to_pylist())
-    return {entry.get("custom", entry)["source_recording_id"] for entry in read_json_lines(path)}
+            table = pq.ParquetFile(content).read(["recording_id", "id"])
+        return list(zip(table["recording_id"].to_pylist(), table["id"].to_pylist(), strict=True))
+    return [(entry.get("custom", entry)["source_recording_id"], entry["id"]) for entry in read_json_lines(path)]
+
+
+def recording_ids_in(corpus: str, file: CorpusFile) -> set[str]:
+    """Return the ids of the recordings that have windows in a shard."""
+    return {recording_id for recording_id, _ in window_ids_in(corpus, file)}

@@ -11,11 +11,8 @@ from owsmith.pipeline.corpus.drop_windows import (
     is_erased,
     is_removed,
 )
-from owsmith.pipeline.corpus.manifest import Totals
-from owsmith.pipeline.corpus.totals import window_totals
 from owsmith.pipeline.evidence import load_carried, load_evidence
-from owsmith.pipeline.export.cut import EncodedWindow, EncodedWindows
-from owsmith.schemas.corpus import UNLABELLED, Row, repeats_audio
+from owsmith.schemas.corpus import Row, repeats_audio
 from owsmith.schemas.reasons import Reason
 from owsmith.schemas.recipe import Recipe
 from owsmith.schemas.selection import Carried, Selection
@@ -52,8 +49,9 @@ def carried_entry(selection: Selection, recipe: Recipe) -> tuple[Row, list[Row]]
     return row | {"split": split, "source_split": selection.measured.recording.split}, lines
 
 
-def _kept_windows(selection: Selection, carried: Carried, recipe: Recipe) -> Iterator[tuple[Row, bool]]:
-    """Yield each window that stays, and whether the window that its `prev_text` quotes is gone."""
+def kept_windows(selection: Selection, recipe: Recipe) -> Iterator[tuple[Row, bool]]:
+    """Yield each carried window that stays, and whether the window that its `prev_text` quotes is gone."""
+    carried = load_carried(selection.measured)
     removed = _apply_selection(selection, carried, recipe).removed
     last_was_dropped: dict[tuple[str, str], bool] = defaultdict(bool)
     for window in sorted(carried.windows, key=lambda window: window["start"]):
@@ -63,16 +61,3 @@ def _kept_windows(selection: Selection, carried: Carried, recipe: Recipe) -> Ite
         if not is_dropped:
             yield window, last_was_dropped[kind]
         last_was_dropped[kind] = is_dropped
-
-
-def carried_clips(selection: Selection, recipe: Recipe) -> list[EncodedWindows]:
-    """Return a carried recording's remaining windows, as one `EncodedWindows` for each work file that holds any."""
-    carried = load_carried(selection.measured)
-    clips: dict[str, list[EncodedWindow]] = defaultdict(list)
-    totals: dict[str, Totals] = defaultdict(Totals)
-    for window, has_lost_context in _kept_windows(selection, carried, recipe):
-        split = UNLABELLED if window["task"] == UNLABELLED else selection.split
-        path, number, size = window["audio"]
-        clips[path].append(EncodedWindow(number, split, window["language"], size, has_lost_context))
-        totals[path].update(window_totals(window, split))
-    return [EncodedWindows(selection.id, path, tuple(sorted(clips[path])), dict(totals[path])) for path in clips]

@@ -1,17 +1,21 @@
 """Compare a finished build with the corpus that it would replace, and refuse to publish one that loses data."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from owsmith.pipeline.corpus.manifest import Totals
 from owsmith.pipeline.corpus.previous import CorpusTable
+from owsmith.pipeline.export.plan import WindowPlan
 from owsmith.schemas.corpus import Change, Manifest, Row
 from owsmith.schemas.errors import UserError
 from owsmith.schemas.reasons import UNREADABLE, Reason
 from owsmith.schemas.recipe import Recipe
-from owsmith.schemas.selection import Measured
+from owsmith.schemas.recording import Fault
+from owsmith.schemas.selection import Measured, PackedRecording, Selection
 from owsmith.schemas.units import Seconds
 
+_CHANGED = Fault(Reason.FAILED, "it changed during the build")
 _CHANGE_NAMES = ("added", "carried over", "removed")
 _REASONS_TO_EMPTY_A_CORPUS = (Reason.TAKEN_DOWN, Reason.EXCLUDED, Reason.UNLICENSED)
 
@@ -22,12 +26,17 @@ class RecordingOutcome(NamedTuple):
     kept_seconds: Seconds
     is_carried: bool
     is_unreadable: bool
+    changed_file: str = ""  # its name, if it changed after it was measured
 
     @classmethod
     def of(cls, measured: Measured, row: Row) -> RecordingOutcome:
         """Return the outcome of a recording, given its row in the new ledger."""
         fault = measured.recording.fault
-        return cls(row["kept_seconds"], bool(measured.carried_path), bool(fault and fault.reason in UNREADABLE))
+        is_unreadable, changed_file = (
+            bool(fault and fault.reason in UNREADABLE),
+            row["file"] if fault == _CHANGED else "",
+        )
+        return cls(row["kept_seconds"], bool(measured.carried_path), is_unreadable, changed_file)
 
 
 def failure_totals(measured: Measured) -> Totals:
@@ -44,6 +53,15 @@ def failure_totals(measured: Measured) -> Totals:
     elif failure:
         totals["failed", "recordings"] = 1
     return totals
+
+
+def skip_if_changed(plan: WindowPlan, changed_ids: Container[str]) -> WindowPlan:
+    """Return the plan or, if the recording's input changed after it was measured, one that puts it in the ledger."""
+    selection = plan.packed.selection
+    if selection.id not in changed_ids:
+        return plan
+    measured = replace(selection.measured, recording=replace(selection.measured.recording, fault=_CHANGED))
+    return WindowPlan(PackedRecording(Selection(measured)), (), {})
 
 
 def read_kept_seconds(table: CorpusTable) -> Iterator[tuple[str, Seconds]]:
@@ -69,6 +87,8 @@ def change_totals(
     if before_ms:
         totals["had windows",] = 1
         totals["not carried",] = 1 if outcome.is_unreadable else 0
+        if outcome.changed_file:
+            totals["changed", outcome.changed_file] = 1
     return dict(totals)
 
 
@@ -91,6 +111,11 @@ def _check_failure_rate(totals: Totals, limit: float) -> None:
 def check_safe_to_publish(manifest: Manifest, totals: Totals, recipe: Recipe, prune: bool) -> None:
     """Raise `UserError` if too much input failed, or the build would lose recordings or empty the corpus by mistake."""
     _check_failure_rate(totals, recipe.input.max_failed_share)
+    if changed := min((key[1] for key in totals if key[0] == "changed"), default=None):
+        raise UserError(
+            f"{changed} changed during the build and would lose its windows in the corpus, so nothing was published: "
+            f"run again to resume."
+        )
     if totals["not carried",] and not prune:
         raise UserError(
             f"{totals['not carried',]:,} of the corpus's recordings are absent or unreadable and would be lost, so "

@@ -1,8 +1,9 @@
 """Write the ledger, which says what became of each recording, each line and each second."""
 
+import uuid
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -205,9 +206,12 @@ def ledger_part(recording_id: str, total_rows: int) -> int:
     return xxhash.xxh3_64_intdigest(recording_id.encode()) % (1 + total_rows // _ROWS_A_PART)
 
 
-def write_ledger_part(name: str, entries: Iterable[tuple[Row, list[Row]]], folder: str) -> list[CorpusFile]:
-    """Write one file of lines and one of recordings, holding only one recording's lines in memory at a time."""
-    recordings = []
+def write_ledger_part(number: int, entries: Iterable[tuple[Row, list[Row]]], folder: str) -> list[CorpusFile]:
+    """Write one file of lines and one of recordings, holding only one recording's lines in memory at a time.
+
+    Their name has the part's number and a hash of both, so that new files never replace those that a manifest lists.
+    """
+    recordings, name = [], f".{uuid.uuid4().hex}{storage.TEMPORARY_SUFFIX}"
 
     def line_batches() -> Iterator[pa.RecordBatch]:
         for row, lines in entries:
@@ -216,13 +220,20 @@ def write_ledger_part(name: str, entries: Iterable[tuple[Row, list[Row]]], folde
 
     lines_file = write_parquet(folder, f"ledger/lines/{name}", "ledger", LINE_SCHEMA, line_batches())
     batch = pa.RecordBatch.from_pylist(recordings, RECORDING_SCHEMA)
-    return [lines_file, write_parquet(folder, f"ledger/recordings/{name}", "ledger", RECORDING_SCHEMA, [batch])]
+    drafts = [lines_file, write_parquet(folder, f"ledger/recordings/{name}", "ledger", RECORDING_SCHEMA, [batch])]
+    final_name = (
+        f"part-{number:06}-{xxhash.xxh3_64_hexdigest(''.join(file.sha256 for file in drafts).encode())}.parquet"
+    )
+    files = [replace(draft, path=draft.path.replace(name, final_name)) for draft in drafts]
+    for draft, file in zip(drafts, files, strict=True):
+        storage.move(storage.join(folder, draft.path), storage.join(folder, file.path))
+    return files
 
 
 def write_ledger(part: tuple[int, Iterable[PackedRecording]], recipe: Recipe, folder: str, work: str) -> LedgerPart:
     """Write the numbered part of the ledger into `folder`, and its credits into the work folder."""
     number, recordings = part
-    name, totals, credits, outcomes, splits = f"part-{number:06}", Totals(), [], [], set()
+    totals, credits, outcomes, splits = Totals(), [], [], set()
 
     def entries() -> Iterator[tuple[Row, list[Row]]]:
         for packed in sorted(recordings, key=lambda packed: packed.selection.id):
@@ -238,7 +249,7 @@ def write_ledger(part: tuple[int, Iterable[PackedRecording]], recipe: Recipe, fo
                 credits.append(attribution_line(measured.recording))
             yield row, lines
 
-    files = write_ledger_part(f"{name}.parquet", entries(), folder)
-    credits_path = storage.join(work, "credits", name)
+    files = write_ledger_part(number, entries(), folder)
+    credits_path = storage.join(work, "credits", f"part-{number:06}")
     storage.write_bytes(credits_path, b"".join(credits))
     return LedgerPart(files, dict(totals), credits_path, outcomes, splits)

@@ -1,7 +1,7 @@
 """Define the Beam steps that write the shards, the ledger and the rest of a corpus."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
@@ -18,33 +18,47 @@ from owsmith.pipeline.corpus.espnet_nemo import write_espnet_and_nemo
 from owsmith.pipeline.corpus.folder import CorpusFolder, check_corpus_or_empty, lock_corpus
 from owsmith.pipeline.corpus.manifest import BuildSettings, Totals, make_manifest
 from owsmith.pipeline.corpus.previous import PreviousBuild, read_split_history
+from owsmith.pipeline.corpus.shards import shard_kinds
 from owsmith.pipeline.corpus.transforms import is_dry_pipeline, read_tables
 from owsmith.pipeline.decontaminate.store import TestSet, write_exclusions
 from owsmith.pipeline.decontaminate.transforms import ExcludeTestSets
 from owsmith.pipeline.export import checks, sharding
-from owsmith.pipeline.export.carried import carried_clips
-from owsmith.pipeline.export.cut import EncodedWindows, cut_windows
+from owsmith.pipeline.export.cut import Cutter, CutWindows
 from owsmith.pipeline.export.ledger import LedgerPart, ledger_part, write_ledger
-from owsmith.pipeline.ingest.transforms import MapWithAudio
+from owsmith.pipeline.export.plan import WindowPlan, plan_windows
+from owsmith.pipeline.export.unchanged_shards import keep_unchanged_shards
+from owsmith.pipeline.ingest.transforms import CacheLookup, MapWithAudio
 from owsmith.pipeline.overrides.erase import erase_overrides, erasure_of
 from owsmith.pipeline.pack.transforms import PackWindows
-from owsmith.pipeline.runtime.context import ClusterContext, execution_context
+from owsmith.pipeline.runtime.context import cluster_context
+from owsmith.pipeline.runtime.counters import count_seconds
 from owsmith.pipeline.runtime.parallel_map import CHEAP_BATCH_SIZE, parallel_map
 from owsmith.pipeline.runtime.shuffle import CoGroupByKey, Flatten, GroupByKey, sum_counts, wait_on
 from owsmith.schemas.corpus import FORMATS, Change, CorpusFile, Exclusion, Manifest
 from owsmith.schemas.errors import UserError
 from owsmith.schemas.licenses import normalise_license
+from owsmith.schemas.reasons import KEPT
 from owsmith.schemas.recipe import Recipe
+from owsmith.schemas.units import Seconds
 
 _CHANGES_FILE = "changes.json"
+_PLANS_PER_TASK = 4
 
 
 def _as_list(key: object, values: Iterable[object]) -> tuple[object, list[object]]:
     return key, list(values)
 
 
-def _totals(written: LedgerPart | EncodedWindows) -> dict[tuple[str, ...], int]:
+def _totals(written: LedgerPart | WindowPlan) -> dict[tuple[str, ...], int]:
     return written.totals
+
+
+def _cut_seconds(cut: CutWindows) -> dict[str, Seconds]:
+    return {"cut": sum(window.seconds for window in cut.windows)}
+
+
+def _key_if_changed(cut: CutWindows) -> list[tuple[str, bool]]:
+    return [(cut.recording_id, True)] if cut.has_changed else []
 
 
 def _parse_formats(formats: Sequence[str]) -> tuple[str, ...]:
@@ -70,6 +84,7 @@ class WriteLedger(beam.PTransform):
             | "Ledger parts" >> GroupByKey()
             | "List part" >> beam.MapTuple(_as_list)
             | "Write ledger" >> parallel_map(self._write)
+            | "Count kept" >> count_seconds(lambda part: {"kept": part.totals.get(("reason", KEPT), 0) / 1000})
         )
 
 
@@ -138,50 +153,52 @@ class WriteCorpus(beam.PTransform):
         """Claim the folder if need be, unless this is a dry run, and return the previous build in it."""
         if not (self._is_claimed or is_dry_pipeline(pipeline)):
             with lock_corpus(self.folder.path):
-                self.claim(may_outlive_driver=isinstance(execution_context.get(), ClusterContext))
+                self.claim(may_outlive_driver=bool(cluster_context()))
         return PreviousBuild.at(self.folder.path)
 
-    def _cut_clips(self, recordings: beam.PCollection) -> beam.PCollection:
-        """Return the encoded windows of every recording: cut from the input, or taken from the previous build."""
+    def _cut_windows(self, plans: beam.PCollection) -> beam.PCollection:
+        """Return the `CutWindows` of each plan: cut from the input, or taken from the previous build."""
+        cutter = Cutter(self.folder.staging, self.recipe.output, self.folder.work)
         cut = MapWithAudio(
-            partial(cut_windows, recipe=self.recipe, folder=self.folder.work),
-            lambda packed: packed.selection.measured.recording,
+            cutter.cut,
+            lambda plan: plan.packed.selection.measured.recording,
             "Cutting",
-            lambda packed: packed.selection.seconds,
+            lambda plan: plan.packed.selection.seconds,
+            cache=CacheLookup(cutter.look_up, lambda result: isinstance(result, CutWindows)),
         )
-        from_input = recordings | "From the input" >> beam.Filter(lambda packed: packed.windows) | "Cut" >> cut
-        carried = (
-            recordings
-            | "Selections" >> beam.Map(lambda packed: packed.selection)
-            | "From the corpus" >> beam.Filter(lambda selection: selection.measured.carried_path and selection.kept)
-            | "Trim" >> parallel_map(carried_clips, self.recipe, batch_size=CHEAP_BATCH_SIZE)
-            | "Carried clips" >> beam.FlatMap(lambda clips: clips)
+        return (
+            plans
+            | "With windows" >> beam.Filter(lambda plan: plan.windows)
+            | "Cut" >> cut
+            | "Count cut" >> count_seconds(_cut_seconds)
         )
-        return (from_input, carried) | "Clips" >> Flatten()
 
-    def _write_shards(self, clips: beam.PCollection, formats: Sequence[str]) -> beam.PCollection:
-        """Write the `EncodedWindows` into shards, and return the shards' files."""
-        bucketed = clips | beam.FlatMap(sharding.key_by_bucket) | "Buckets" >> GroupByKey()
+    def _write_shards(self, cut: beam.PCollection, kinds: Collection[str]) -> beam.PCollection:
+        """Write the `CutWindows` into shards, and return the shards' files."""
+        bucketed = cut | beam.FlatMap(sharding.key_by_bucket) | "Buckets" >> GroupByKey()
         sizes = bucketed | beam.MapTuple(sharding.bucket_size) | "Sizes" >> beam.CombinePerKey(sum_counts)
-        all_sizes = AsDict(sizes)
+        all_sizes, output = AsDict(sizes), self.recipe.output
         return (
             wait_on(bucketed, "Await the sizes", all_sizes)
-            | beam.FlatMap(sharding.assign_shards, all_sizes, self.recipe.output.shard_megabytes * 1e6)
+            | beam.FlatMap(sharding.assign_shards, all_sizes, output.shard_megabytes * 1e6)
             | "Shards" >> GroupByKey()
             | "List shard" >> beam.MapTuple(_as_list)
-            | "Write shards" >> parallel_map(partial(sharding.write_shard, formats=formats, folder=self.folder.work))
-            | "Shard files" >> beam.FlatMap(lambda files: files)
+            | "Write shards"
+            >> parallel_map(partial(sharding.write_shard, kinds=kinds, output=output, folder=self.folder))
+            | "Shard files" >> beam.FlatMap()
         )
 
-    def _write_listings(self, shard_files: beam.PCollection, formats: Sequence[str]) -> beam.PCollection:
-        """Write the ESPnet and NeMo listings of each split, and return their files."""
-        write = partial(write_espnet_and_nemo, formats=formats, corpus=self.folder.path, work=self.folder.work)
-        return (
-            shard_files
+    def _write_listings(self, shard_files: list[beam.PCollection], formats: Sequence[str]) -> list[beam.PCollection]:
+        """Write the ESPnet and NeMo listings of each split, and return any collections of their files."""
+        if "audio" not in shard_kinds(formats):
+            return []
+        return [
+            tuple(shard_files)
+            | "All shards" >> Flatten()
             | "Indexes" >> beam.FlatMap(lambda file: [(file.split, file)] if file.kind == "audio" else [])
             | "By split" >> GroupByKey()
-            | "Write listings" >> beam.FlatMap(write)
-        )
+            | "Write listings" >> beam.FlatMap(partial(write_espnet_and_nemo, formats=formats, folder=self.folder))
+        ]
 
     def _write_attribution(self, ledger: beam.PCollection) -> beam.PCollection:
         """Write `attribution.csv`, and return its file."""
@@ -228,13 +245,23 @@ class WriteCorpus(beam.PTransform):
             )
             erasures = selections | beam.FlatMap(erasure_of) | "Erasures" >> beam.combiners.ToDict()
             _ = erasures | "Erase decisions" >> beam.Map(partial(erase_overrides, folder.path))
-        packed = selections | PackWindows(self.recipe)
-        clips = self._cut_clips(packed)
-        ledger = packed | WriteLedger(self.recipe, folder.work, folder.work)
-        shards = self._write_shards(clips, settings.formats)
+        kinds = shard_kinds(settings.formats)
+        plans = (
+            selections
+            | PackWindows(self.recipe)
+            | "Plan" >> parallel_map(plan_windows, self.recipe, batch_size=_PLANS_PER_TASK)
+        )
+        plans, shards = keep_unchanged_shards(plans, previous, kinds, self.recipe.output)
+        cut = self._cut_windows(plans)
+        shards.append(self._write_shards(cut, kinds))
+        changed = AsDict(cut | "Changed" >> beam.FlatMap(_key_if_changed))
+        plans = wait_on(plans, "Await the cutting", changed) | beam.Map(checks.skip_if_changed, changed)
+        ledger = (
+            plans | "Packed" >> beam.Map(lambda plan: plan.packed) | WriteLedger(self.recipe, folder.work, folder.work)
+        )
         files = [
-            shards,
-            self._write_listings(shards, settings.formats),
+            *shards,
+            *self._write_listings(shards, settings.formats),
             ledger | "Ledger files" >> beam.FlatMap(lambda part: part.files),
             self._write_attribution(ledger),
             self._write_split_history(ledger, previous),
@@ -243,7 +270,7 @@ class WriteCorpus(beam.PTransform):
             files.append(pipeline | "Test sets" >> beam.Create([test_sets]) | beam.Map(write_exclusions, folder.work))
         totals = [
             ledger | "Ledger totals" >> beam.Map(_totals),
-            clips | "Window totals" >> beam.Map(_totals),
+            plans | "Window totals" >> beam.Map(_totals),
             self._count_changes(ledger, previous),
         ]
         manifest = (

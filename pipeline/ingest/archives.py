@@ -14,7 +14,7 @@ import tarfile
 import tempfile
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from itertools import chain
 from typing import IO
@@ -27,6 +27,7 @@ from owsmith.io import storage
 from owsmith.schemas.errors import BadRecording, StorageError
 from owsmith.schemas.reasons import Reason
 from owsmith.schemas.recording import AudioLocation, Recording
+from owsmith.schemas.units import Seconds
 
 UnpackedFiles = Mapping[AudioLocation, str]  # the paths of the temporary copies of packed audio
 ArchiveKey = tuple[str, str, int]  # a location's kind, path and row group
@@ -48,6 +49,8 @@ _EXTENDED_HEADER_TYPES = (
 _DAMAGED_ARCHIVE_ERRORS = (tarfile.TarError, EOFError, zlib.error, gzip.BadGzipFile, pa.ArrowInvalid)
 _NON_AUDIO_SUFFIXES = (".json", ".txt", ".nodata", ".nometa", ".cls", ".npy", ".npz", ".pt", ".pth", ".jpg", ".png")
 _COMMAND_TIMEOUT_SECONDS = 3600
+_SECONDS_PER_TASK = 4 * 3600
+_MAX_TASKS_PER_ARCHIVE = 32  # each reads the archive as far as its last member
 _CHUNK_BYTES = 2**20
 _MAX_HEADER_BYTES = 2**20
 _PARQUET_BATCH_BYTES = 64 * 2**20
@@ -65,6 +68,16 @@ def batch_key(recording: Recording) -> str:
         if part.audio.is_packed:
             return ascii(archive_key(part.audio))
     return ascii(recording.id)
+
+
+def split_archive[Item](
+    key: str, items: Iterable[Item], recording_of: Callable[[Item], Recording], seconds: Callable[[Item], Seconds]
+) -> Iterator[tuple[str, Item]]:
+    """Key the items that share a `batch_key` anew, so that a large archive makes several tasks."""
+    listed = list(items)
+    tasks = min(1 + round(sum(map(seconds, listed))) // _SECONDS_PER_TASK, _MAX_TASKS_PER_ARCHIVE)
+    for item in listed:
+        yield f"{key} {xxhash.xxh3_64_intdigest(ascii(recording_of(item).id).encode()) % tasks}", item
 
 
 class _ArchiveTooLarge(Exception):

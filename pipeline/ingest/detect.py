@@ -130,4 +130,5 @@ def read_utterances(manifest: ManifestFile) -> Iterator[Utterance]:
     except StorageError:
         raise
     except READ_ERRORS as error:
-        yield manifest.faulty_utterance(manifest.name, error)
+        if not manifest.part:
+            yield manifest.faulty_utterance(manifest.name, error)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import chain
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from owsmith.io import storage
@@ -84,6 +84,8 @@ class ManifestFile:
     is_explicit: bool = False  # the user gave this very file as an input, and not a folder that holds it
     media_name: str = ""  # the media file beside it that has its name but for the suffix, if there is one
     allow_pipes: bool = False  # whether entries may get their audio from a shell command
+    part: int = 0  # of `parts` that share out its entries, so that several tasks can read it
+    parts: int = 1
     columns: Mapping[str, str] = field(default_factory=dict, compare=False)  # the recipe's `input.columns`
     cards: DatasetCards = field(default_factory=DatasetCards, compare=False)
     _resolved_folders: dict[tuple[str, str], str] = field(default_factory=dict, compare=False)
@@ -239,7 +241,7 @@ class ManifestFile:
 
         An entry that fails yields one faulty utterance, named by its key or line number, and reading goes on.
         """
-        for key, entry in entries:
+        for key, entry in islice(entries, self.part, None, self.parts):
             try:
                 utterances = list(parse(entry))
             except _BAD_ENTRY_ERRORS as error:

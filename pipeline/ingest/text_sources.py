@@ -11,6 +11,7 @@ from typing import Any
 from owsmith.io import storage
 from owsmith.pipeline.ingest.detect import files_read_with, read_utterances
 from owsmith.pipeline.ingest.discover import OtherFile, find_inputs
+from owsmith.pipeline.ingest.formats import lhotse, tables
 from owsmith.pipeline.ingest.join import share_provenance
 from owsmith.pipeline.ingest.manifests import ManifestFile, Utterance
 from owsmith.pipeline.ingest.media_files import FileGroup, usual_sidecar_paths
@@ -21,6 +22,10 @@ from owsmith.pipeline.ingest.media_recording import (
 from owsmith.pipeline.ingest.provenance import assign_channel, merge_provenance
 from owsmith.schemas.errors import UserError
 from owsmith.schemas.recording import Recording
+
+_ROW_READERS = (tables.read_nemo, tables.read_table, lhotse.read_cuts)
+_BYTES_PER_PART = 16 * 2**20
+_MAX_PARTS = 32
 
 _real_folder = lru_cache(maxsize=1024)(storage.real_path)
 
@@ -33,6 +38,18 @@ def _file_key(folder: str, name: str) -> str:
 def key_manifest(manifest: ManifestFile) -> tuple[str, ManifestFile]:
     """Key a manifest by its file."""
     return _file_key(*posixpath.split(manifest.path)), manifest
+
+
+def key_manifest_parts(manifest: ManifestFile) -> Iterator[tuple[str, ManifestFile]]:
+    """Key a manifest by its file or, if it is a large one of independent rows, yield a keyed part of it for each task.
+
+    Each task reads every line, but that costs little beside parsing a row and finding its audio.
+    """
+    key, parts = key_manifest(manifest)[0], 1
+    if manifest.reader in _ROW_READERS:
+        parts = min(1 + storage.file_info(manifest.path)["size"] // _BYTES_PER_PART, _MAX_PARTS)
+    for part in range(parts):
+        yield f"{key} {part}", replace(manifest, part=part, parts=parts)
 
 
 def key_file(file: FileGroup | OtherFile) -> tuple[str, FileGroup | OtherFile]:

@@ -10,7 +10,7 @@ import apache_beam as beam
 
 from owsmith.io import storage
 from owsmith.pipeline.ingest import unread
-from owsmith.pipeline.ingest.archives import batch_key, unpack_audio
+from owsmith.pipeline.ingest.archives import UnpackedFiles, batch_key, split_archive, unpack_audio
 from owsmith.pipeline.ingest.credits import Credit, add_credit, corpus_credits, credit_key
 from owsmith.pipeline.ingest.discover import ListingTask, OtherFile, list_task, listing_tasks
 from owsmith.pipeline.ingest.join import join_key, join_utterances
@@ -23,7 +23,14 @@ from owsmith.pipeline.ingest.media_recording import (
     make_ids_unique,
     recording_name,
 )
-from owsmith.pipeline.ingest.text_sources import choose_text_source, key_file, key_manifest, read_once
+from owsmith.pipeline.ingest.text_sources import (
+    choose_text_source,
+    key_file,
+    key_manifest,
+    key_manifest_parts,
+    read_once,
+)
+from owsmith.pipeline.runtime.context import cluster_context
 from owsmith.pipeline.runtime.parallel_map import CHEAP_BATCH_SIZE, parallel_map
 from owsmith.pipeline.runtime.pool import apply_to_value
 from owsmith.pipeline.runtime.shuffle import CoGroupByKey, Flatten, GroupByKey, Reshuffle
@@ -106,10 +113,11 @@ class ListRecordings(beam.PTransform):
             | "Reshuffle listing tasks" >> Reshuffle()
         )
         files = tasks | "Find" >> beam.FlatMap(list_task, self._columns).with_output_types(Any)
+        key = beam.FlatMap(key_manifest_parts) if cluster_context() else beam.Map(key_manifest)
         utterances = (
             files
             | _only_instances(ManifestFile)
-            | "Key manifests" >> beam.Map(key_manifest)
+            | "Key manifests" >> key
             | "Group manifests" >> GroupByKey()
             | "Read" >> beam.FlatMap(read_once, self._allow_pipes)
         )
@@ -166,6 +174,12 @@ class CacheLookup(NamedTuple):
     is_result: Callable[[Any], bool]  # tells those two apart
 
 
+def _unless_cached(function: Callable[..., Any], cache: CacheLookup, element: Any, files: UnpackedFiles) -> Any:
+    """Look an element up once more before processing it, since an earlier attempt at this task may have done that."""
+    found = cache.look_up(element)
+    return found if cache.is_result(found) else function(element, files=files)
+
+
 class MapWithAudio(beam.PTransform):
     """Map a function that decodes audio over elements, in parallel. Each archive is read once for all its recordings.
 
@@ -175,7 +189,8 @@ class MapWithAudio(beam.PTransform):
         title: The label of the progress bar.
         seconds: Returns an element's duration, for the progress bar.
         if_killed: Returns the result for an element that killed its worker.
-        recall: Looks up cached results. An archive whose results are all cached is not opened.
+        cache: Looks up cached results. An archive whose results are all cached is not opened.
+        runs_models: Whether the step asks for a GPU, on a runner that gives each step its own machines.
     """
 
     def __init__(
@@ -186,21 +201,26 @@ class MapWithAudio(beam.PTransform):
         seconds: Callable[[Any], Seconds],
         if_killed: Callable[[Any], Any] | None = None,
         cache: CacheLookup | None = None,
+        runs_models: bool = False,
     ) -> None:
-        self._recording_of = recording_of
+        self._recording_of, self._seconds = recording_of, seconds
         self._cache = cache
         self._map = parallel_map(
-            function,
+            partial(_unless_cached, function, cache) if cache and cluster_context() else function,
             title=title,
             seconds=seconds,
             if_killed=if_killed,
             unpack=partial(unpack_audio, recording_of=recording_of),
             is_done=cache.is_result if cache else None,
+            runs_models=runs_models,
         )
 
     def expand(self, elements: beam.PCollection) -> beam.PCollection:
         recording_of = self._recording_of
         keyed = elements | "By archive" >> beam.Map(lambda element: (batch_key(recording_of(element)), element))
+        if cluster_context():  # the local runner shares out an archive's recordings one by one
+            split = beam.FlatMapTuple(split_archive, recording_of=recording_of, seconds=self._seconds)
+            keyed = keyed | "Archives" >> GroupByKey() | "Split archives" >> split
         # A task that Spark retries finds more in the cache than it did at first. So a cache hit must not decide an
         # element's key or its path through the graph, or some elements would come twice and others never.
         if self._cache:

@@ -14,15 +14,21 @@ from owsmith.pipeline.ingest.transforms import CacheLookup, MapWithAudio
 from owsmith.pipeline.measure.adaptation_sample import SampleRecordings, sampled_seconds
 from owsmith.pipeline.measure.adapted_heads import AdaptedHeads, report_adaptation_crash
 from owsmith.pipeline.measure.cache import EvidenceCache, look_up_unless_taken_down, report_worker_crash
+from owsmith.pipeline.runtime.counters import count_seconds
 from owsmith.pipeline.runtime.parallel_map import parallel_map
 from owsmith.pipeline.runtime.shuffle import Reshuffle, wait_on
 from owsmith.schemas.recipe import Recipe
 from owsmith.schemas.recording import Recording
 from owsmith.schemas.selection import Measured
+from owsmith.schemas.units import Seconds
 
 
 def _with_heads(recording: Recording, paths: Mapping[str, str]) -> Recording:
     return replace(recording, adapted_heads=paths.get(recording.stated_language, ""))
+
+
+def _measured_seconds(measured: Measured) -> dict[str, Seconds]:
+    return {"measured": measured.recording.duration, "failed": measured.recording.duration if measured.failure else 0}
 
 
 class _AdaptAligner(beam.PTransform):
@@ -50,6 +56,7 @@ class _AdaptAligner(beam.PTransform):
                 title="Adapting",
                 seconds=lambda keyed: sum(sampled_seconds(keyed[1], settings.adaptation_seconds)),
                 if_killed=report_adaptation_crash,
+                runs_models=True,
             )
         )
         heads = beam.pvalue.AsDict(paths)
@@ -82,13 +89,16 @@ class Measure(beam.PTransform):
             estimate_duration,
             report_worker_crash,
             cache_lookup,
+            runs_models=True,
         )
         adapt = _AdaptAligner(AdaptedHeads(self._cache, self._takedowns))
         # The second reshuffle keeps a runner from measuring again when a later step is retried.
         return (
             recordings
+            | "Count listed" >> count_seconds(lambda recording: {"listed": estimate_duration(recording)})
             | "Distribute" >> Reshuffle()
             | "Adapt" >> adapt
             | "Measure" >> measure
+            | "Count measured" >> count_seconds(_measured_seconds)
             | "Checkpoint" >> Reshuffle()
         )

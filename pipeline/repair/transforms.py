@@ -33,7 +33,9 @@ def _recording_of(element: Selection | RegionJob) -> Recording:
 def run_repair(selections: beam.PCollection, title: str, repair: TrackRepair) -> beam.PCollection:
     """Run a repair on each `Selection`, unless the cache has its result."""
     cache = CacheLookup(repair.look_up, lambda element: isinstance(element, Selection))
-    with_audio = MapWithAudio(repair.run, _recording_of, title, lambda job: job.seconds, _killed, cache)
+    with_audio = MapWithAudio(
+        repair.run, _recording_of, title, lambda job: job.seconds, _killed, cache, runs_models=True
+    )
     # The reshuffle keeps a runner from running the models again when a later step is retried.
     return selections | title >> with_audio | "Checkpoint" >> Reshuffle()
 
@@ -73,7 +75,9 @@ class RestoreStyle(beam.PTransform):
     def expand(self, selections: beam.PCollection) -> beam.PCollection:
         if not self._repair:
             return selections
-        restore = parallel_map(self._repair.run, title="Restoring", seconds=lambda selection: selection.seconds)
+        restore = parallel_map(
+            self._repair.run, title="Restoring", runs_models=True, seconds=lambda selection: selection.seconds
+        )
         return selections | "Reshuffle" >> Reshuffle() | "Restore" >> restore | "Checkpoint" >> Reshuffle()
 
 

@@ -16,8 +16,9 @@ import grpc
 from apache_beam.options import pipeline_options as views
 from apache_beam.options.pipeline_options import PipelineOptions
 
+from owsmith.io.progress import Progress
 from owsmith.pipeline.runtime.job_server import JobServerSpec, start_job_server
-from owsmith.pipeline.runtime.pool import default_workers
+from owsmith.pipeline.runtime.machine import default_workers
 from owsmith.schemas.errors import DryRun, JobMayBeRunning, UserError
 
 CLUSTER_RUNNERS = {"spark": "SparkRunner", "flink": "FlinkRunner", "dataflow": "DataflowRunner"}
@@ -38,12 +39,13 @@ _WORKER_ERROR = re.compile(
 )
 _DATAFLOW_REQUIRED = ("project", "region", "temp_location", "sdk_container_image")
 _DATAFLOW_DEFAULTS = {
-    "machine_type": "g2-standard-4",
     "disk_size_gb": 200,  # for the image, and for recordings and archives while they are processed
-    "number_of_worker_harness_threads": 4,
     "sdk_location": "container",
 }
-_DATAFLOW_GPU = "worker_accelerator=type:nvidia-l4;count:1;install-nvidia-driver"
+_DATAFLOW_CORES = 8
+_DATAFLOW_HINTS = [f"cpu_count={_DATAFLOW_CORES}", "min_ram=24GB"]
+# The image's torch is built for CUDA 13, which needs a later driver than Dataflow's default.
+_DATAFLOW_GPU = f"type:nvidia-l4;count:1;machine_type:g2-standard-{_DATAFLOW_CORES};install-nvidia-driver:latest"
 
 
 def _explicit_options(beam_options: Sequence[str]) -> dict[str, Any]:
@@ -140,7 +142,9 @@ def _portable_options(runner: str, workers: int, beam_options: Sequence[str]) ->
 
 
 @contextmanager
-def open_portable_pipeline(runner: str, workers: int | None, beam_options: Sequence[str]) -> Iterator[beam.Pipeline]:
+def open_portable_pipeline(
+    runner: str, workers: int | None, beam_options: Sequence[str], progress: Progress
+) -> Iterator[beam.Pipeline]:
     """Yield a pipeline that runs on Spark or Flink when the block ends.
 
     A job server is started for it unless the user gives `--job_endpoint`. The server's log is kept if the job fails.
@@ -159,8 +163,10 @@ def open_portable_pipeline(runner: str, workers: int | None, beam_options: Seque
             server = start_job_server(spec, java.job_server_java_launcher, java.job_server_jvm_properties, log_path)
             portable.job_endpoint = stack.enter_context(server)
         try:
-            with beam.Pipeline(CLUSTER_RUNNERS[runner], options) as pipeline:
-                yield pipeline
+            yield (pipeline := beam.Pipeline(CLUSTER_RUNNERS[runner], options))
+            pipeline.result = result = pipeline.run()
+            progress.note(f"{runner.capitalize()} runs the job as {result._job_id}")
+            result.wait_until_finish()
         except (RuntimeError, grpc.RpcError) as error:  # RpcError means that the job server died or is unreachable
             if isinstance(error, grpc.RpcError) and may_outlive:
                 raise _connection_lost_error(runner, error, "its own console") from error
@@ -168,12 +174,14 @@ def open_portable_pipeline(runner: str, workers: int | None, beam_options: Seque
     log_path.unlink()
 
 
-def _requests_gpu(service_options: Sequence[str]) -> bool:
-    return any(option.startswith("worker_accelerator") for option in service_options)
+def _chooses_machines(explicit: dict[str, Any]) -> bool:
+    """Return whether the user's own options for Dataflow name a machine type or a GPU."""
+    requests = [*explicit.get("dataflow_service_options", ()), *explicit.get("resource_hints", ())]
+    return "machine_type" in explicit or any(re.match(r"(worker_)?accelerator", request) for request in requests)
 
 
 def dataflow_options(beam_options: Sequence[str]) -> PipelineOptions:
-    """Check the user's options for Dataflow, and add defaults. Workers get a GPU unless the user picks their type."""
+    """Check the user's options for Dataflow, and add defaults."""
     explicit = _explicit_options(beam_options)
     # Without `temp_location`, Beam would create a bucket unasked. Without the image, workers would lack the models.
     missing = [name for name in _DATAFLOW_REQUIRED if not explicit.get(name)]
@@ -181,20 +189,27 @@ def dataflow_options(beam_options: Sequence[str]) -> PipelineOptions:
         raise UserError(f"Dataflow needs --{', --'.join(missing)}: give them after `--`.")
     if not re.fullmatch(r"gs://[^/]+/.+", explicit["temp_location"]):
         raise UserError(f"Dataflow cannot use {explicit['temp_location']}: give --temp_location as gs://BUCKET/FOLDER.")
-    options = _with_defaults(beam_options, **_DATAFLOW_DEFAULTS)
-    # Otherwise each core gets its own Python process, and each of those loads the models onto the one GPU.
+    # Each of the harness's threads feeds one worker. A machine type names its number of cores.
+    cores = re.search(r"-(\d+)(?:-|$)", explicit.get("machine_type", ""))
+    threads = int(cores[1]) if cores else _DATAFLOW_CORES
+    options = _with_defaults(beam_options, **_DATAFLOW_DEFAULTS, number_of_worker_harness_threads=threads)
+    # Otherwise each core gets its own Python process, and each of those its own pool.
     options.view_as(views.DebugOptions).add_experiment("no_use_multiple_sdk_containers")
-    cloud = options.view_as(views.GoogleCloudOptions)
-    service_options = cloud.dataflow_service_options or []
-    if "machine_type" not in explicit and not _requests_gpu(service_options):
-        cloud.dataflow_service_options = [*service_options, _DATAFLOW_GPU]
+    if not (_chooses_machines(explicit) or "resource_hints" in explicit):
+        options.view_as(views.StandardOptions).resource_hints = list(_DATAFLOW_HINTS)
     return options
 
 
-def dataflow_has_gpu(beam_options: Sequence[str]) -> bool:
-    """Return whether Dataflow's workers will have a GPU under these options."""
-    cloud = dataflow_options(beam_options).view_as(views.GoogleCloudOptions)
-    return _requests_gpu(cloud.dataflow_service_options or ())
+def accelerator_hint(runner: str, beam_options: Sequence[str]) -> str | None:
+    """Return the resource hint for the steps that run models: a GPU on Dataflow, unless the user picks the machines."""
+    return _DATAFLOW_GPU if runner == "dataflow" and not _chooses_machines(_explicit_options(beam_options)) else None
+
+
+def executor_cores(beam_options: Sequence[str]) -> int | None:
+    """Return `spark.executor.cores` if the options set it. Several executors may then share one machine."""
+    properties = " ".join(_explicit_options(beam_options).get("job_server_jvm_properties", ()))
+    setting = re.search(r"-Dspark\.executor\.cores=(\d+)", properties)
+    return int(setting[1]) if setting else None
 
 
 def wait_for_dataflow(result: Any) -> None:
@@ -222,7 +237,7 @@ def wait_for_dataflow(result: Any) -> None:
 
 
 @contextmanager
-def open_dataflow_pipeline(beam_options: Sequence[str]) -> Iterator[beam.Pipeline]:
+def open_dataflow_pipeline(beam_options: Sequence[str], progress: Progress) -> Iterator[beam.Pipeline]:
     """Yield a pipeline that is submitted to Dataflow when the block ends, and wait for the job."""
     options = dataflow_options(beam_options)
     try:
@@ -233,5 +248,5 @@ def open_dataflow_pipeline(beam_options: Sequence[str]) -> Iterator[beam.Pipelin
     result = pipeline.run()
     if is_dry_run(beam_options):
         raise DryRun(result.job)
-    _log.info("Dataflow runs the job as %s", result.job_id())
+    progress.note(f"Dataflow runs the job as {result.job_id()}")
     wait_for_dataflow(result)

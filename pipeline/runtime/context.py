@@ -23,6 +23,9 @@ class ClusterContext(NamedTuple):
     """The context of a pipeline that is being built for Spark, Flink or Dataflow."""
 
     workers: int | None  # size of the pool that each of Beam's SDK harnesses starts; None means one per core
+    cores: int | None = None  # of each executor; None means all of its machine's or its container's
+    accelerator: str | None = None  # Beam's resource hint for the steps that run models
+    progress_folder: str | None = None
 
 
 # Set by `open_pipeline`. Under any other pipeline it is None, and transforms work in the runner's own process.
@@ -33,3 +36,9 @@ def local_context() -> LocalContext | None:
     """Return the current context if it is the local runner's, and None otherwise."""
     context = execution_context.get()
     return context if isinstance(context, LocalContext) else None
+
+
+def cluster_context() -> ClusterContext | None:
+    """Return the current context if it is a cluster's, and None otherwise."""
+    context = execution_context.get()
+    return context if isinstance(context, ClusterContext) else None

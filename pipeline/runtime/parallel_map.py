@@ -16,7 +16,7 @@ import apache_beam as beam
 import numpy as np
 from apache_beam.transforms.window import GlobalWindows
 
-from owsmith.pipeline.runtime.context import ClusterContext, LocalContext, execution_context, local_context
+from owsmith.pipeline.runtime.context import ClusterContext, LocalContext, cluster_context, local_context
 from owsmith.pipeline.runtime.pool import Pool, WorkerDied, apply_pickled, shared_pool
 from owsmith.schemas.errors import UserError
 from owsmith.schemas.units import Seconds
@@ -174,7 +174,8 @@ class _ParallelMapFn(beam.DoFn):
             return _Submitter(self._step, side_inputs, local.pool, _TASKS_IN_FLIGHT_PER_WORKER * local.pool.size)
         assert self._cluster
         # The harness's other threads submit to the same pool, so this one feeds only one worker.
-        return _Submitter(self._step, side_inputs, shared_pool(self._cluster.workers), _TASKS_IN_FLIGHT_PER_WORKER)
+        pool = shared_pool(self._cluster.workers, self._cluster.cores)
+        return _Submitter(self._step, side_inputs, pool, _TASKS_IN_FLIGHT_PER_WORKER)
 
     def _run_in_pool(self, batch: list[Any], side_inputs: tuple[Any, ...], local: LocalContext | None) -> Iterator[Any]:
         """Queue, buffer or submit a batch, and yield whichever results that makes available."""
@@ -223,6 +224,7 @@ def parallel_map(
     unpack: Unpack | None = None,
     batch_size: int = 1,
     is_done: Callable[[Any], bool] | None = None,
+    runs_models: bool = False,
 ) -> beam.PTransform:
     """Return a transform that maps `function` over a collection in worker processes.
 
@@ -239,8 +241,11 @@ def parallel_map(
             are lists, and `function` is called on each item with the keyword argument `files`.
         batch_size: The number of elements that are sent to a worker at a time.
         is_done: Returns whether an element is already a result, in which case it is passed through unchanged.
+        runs_models: Whether the step asks for a GPU, on a runner that gives each step its own machines.
     """
-    context = execution_context.get()
-    cluster = context if isinstance(context, ClusterContext) else None
+    cluster = cluster_context()
     step = _Step(function, title, seconds, if_killed, unpack, batch_size, is_done)
-    return beam.ParDo(_ParallelMapFn(step, cluster), *side_inputs)
+    transform = beam.ParDo(_ParallelMapFn(step, cluster), *side_inputs)
+    if runs_models and cluster and cluster.accelerator:
+        return transform.with_resource_hints(accelerator=cluster.accelerator)
+    return transform

@@ -12,7 +12,6 @@ import logging
 import os
 import pickle
 import queue
-import shutil
 import signal
 import tempfile
 import threading
@@ -33,6 +32,7 @@ from loky import cpu_count
 from loky.backend.process import LokyProcess
 
 from owsmith.io.watchdog import enable_watchdog
+from owsmith.pipeline.runtime.machine import default_workers, visible_gpus
 from owsmith.pipeline.runtime.spare_cores import IDLE, register_worker
 
 _log = logging.getLogger(__name__)
@@ -46,17 +46,13 @@ _WORKER_ENVIRONMENT = {
 _GC_THRESHOLD_OBJECTS = 50_000  # a recording's evidence is thousands of objects, with no cycles
 _PARENT_POLL_SECONDS = 0.2
 _MAX_ATTEMPTS_PER_TASK = 2
-_MEMORY_PER_WORKER_BYTES = 2 * 2**30
-_TEACHER_BYTES = 4 * 2**30  # what large-v3-turbo adds to a worker while it loads and decodes
-_MAX_DEFAULT_WORKERS = 64
-_MAX_GPU_WORKERS = 8  # each takes 1.4 GB of GPU memory
 
 
 class WorkerDied(Exception):
     """A task killed its worker process twice. The usual causes are a decoder that crashed or hung, and low memory."""
 
 
-# The functions from here to `default_workers` run in the workers. This module does not import Beam, so that a worker
+# The functions from here to `Pool` run in the workers. This module does not import Beam, so that a worker
 # need not either.
 
 
@@ -122,18 +118,11 @@ def apply_to_value[Item, Result](function: Callable[[Item], Result], pair: tuple
     return key, function(value)
 
 
-def default_workers(may_use_gpu: bool = True, has_teacher: bool = False) -> int:
-    """Return the default pool size: one worker for each usable core, limited by RAM and by GPU memory."""
-    memory_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    limit = _MAX_GPU_WORKERS if may_use_gpu and shutil.which("nvidia-smi") else _MAX_DEFAULT_WORKERS
-    worker_bytes = _MEMORY_PER_WORKER_BYTES + has_teacher * _TEACHER_BYTES
-    return max(1, min(cpu_count(), memory_bytes // worker_bytes, limit))
-
-
 class Pool:
     """Worker processes that start when first needed and keep their models loaded from one step to the next.
 
-    A task whose worker dies is retried once in a new process, and then fails with `WorkerDied`.
+    A task whose worker dies is retried once in a new process, and then fails with `WorkerDied`. The workers are dealt
+    out among the visible GPUs.
 
     Args:
         size: The number of worker processes.
@@ -184,8 +173,11 @@ class Pool:
             if worker_id not in self._workers:
                 driver_end, worker_end = Pipe()
                 arguments = (worker_end, self._progress_path, worker_id, self._cores, os.getpid())
+                environment = dict(_WORKER_ENVIRONMENT)
+                if gpus := visible_gpus():
+                    environment["CUDA_VISIBLE_DEVICES"] = gpus[worker_id % len(gpus)]
                 # Unlike multiprocessing's, loky's processes do not run the user's script again.
-                process = LokyProcess(target=_worker_main, args=arguments, daemon=True, env=_WORKER_ENVIRONMENT)
+                process = LokyProcess(target=_worker_main, args=arguments, daemon=True, env=environment)
                 process.start()
                 worker_end.close()
                 self._workers[worker_id] = process, driver_end
@@ -244,16 +236,20 @@ class Pool:
         self._folder.cleanup()
 
 
-_shared_pools: dict[int | None, Pool] = {}
+_shared_pools: dict[tuple[int | None, int | None], Pool] = {}
 _shared_pools_lock = threading.Lock()
 
 
-def shared_pool(size: int | None) -> Pool:
-    """Return the process-wide pool of this size, which all steps and threads of a cluster's SDK harness share."""
+def shared_pool(size: int | None, cores: int | None) -> Pool:
+    """Return the process-wide pool that all steps and threads of a cluster's SDK harness share.
+
+    `cores` is the executor's share of its machine, if it is known.
+    """
     with _shared_pools_lock:
-        if size not in _shared_pools:
-            _shared_pools[size] = Pool(size or default_workers(), cores=cpu_count())
-        return _shared_pools[size]
+        if (size, cores) not in _shared_pools:
+            usable_cores = cores or cpu_count()
+            _shared_pools[size, cores] = Pool(size or min(default_workers(), usable_cores), usable_cores)
+        return _shared_pools[size, cores]
 
 
 def close_shared_pools() -> None:

@@ -3,7 +3,7 @@
 import re
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from tempfile import TemporaryDirectory, gettempdir
 from typing import Any
 
@@ -14,7 +14,9 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from owsmith.io.progress import Progress
 from owsmith.pipeline.runtime import clusters
 from owsmith.pipeline.runtime.context import ClusterContext, LocalContext, execution_context
-from owsmith.pipeline.runtime.pool import Pool, default_workers
+from owsmith.pipeline.runtime.counters import showing_progress
+from owsmith.pipeline.runtime.machine import default_workers
+from owsmith.pipeline.runtime.pool import Pool
 from owsmith.schemas.errors import DryRun, UserError
 
 _BEAM_STEP_SUFFIX = re.compile(r" \[while running '.*")
@@ -86,16 +88,21 @@ def _open_local_pipeline(workers: int, beam_options: Sequence[str], progress: bo
 
 @contextmanager
 def open_pipeline(
-    runner: str = "local", workers: int | None = None, beam_options: Sequence[str] = (), progress: bool = False
+    runner: str = "local",
+    workers: int | None = None,
+    beam_options: Sequence[str] = (),
+    progress: bool = False,
+    progress_folder: str | None = None,
 ) -> Iterator[beam.Pipeline]:
     """Open a Beam pipeline, which runs when the `with` block ends.
 
     Args:
         runner: "local", "spark", "flink" or "dataflow". The local runner downloads nothing and opens no port.
-        workers: The number of worker processes on each machine. The default is one per core, as far as memory allows,
-            and one on a Dataflow worker that has a GPU.
+        workers: The number of worker processes on each machine. The default is one per core, as far as memory allows.
         beam_options: Beam's command-line flags, which override owsmith's defaults.
-        progress: Whether the local runner shows progress bars.
+        progress: Whether to show progress on standard error.
+        progress_folder: An empty folder that all of a cluster's machines can write to. Without one, only the job's id
+            is shown there.
 
     Yields:
         The pipeline, to which transforms are applied.
@@ -106,14 +113,18 @@ def open_pipeline(
     """
     check_runner_options(runner, workers, beam_options)
     if runner == "local":
-        pipeline_manager = _open_local_pipeline(workers or default_workers(), beam_options, progress)
-    elif runner == "dataflow":
-        pipeline_manager = clusters.open_dataflow_pipeline(beam_options)
-        if not workers and clusters.dataflow_has_gpu(beam_options):
-            workers = 1
-    else:
-        pipeline_manager = clusters.open_portable_pipeline(runner, workers, beam_options)
-    with _use_context(ClusterContext(workers)), pipeline_manager as pipeline:
-        yield pipeline
-        if runner != "dataflow" and clusters.is_dry_run(beam_options):  # the other runners would run it anyway
-            raise DryRun(None)
+        with _open_local_pipeline(workers or default_workers(), beam_options, progress) as pipeline:
+            yield pipeline
+        return
+    display, is_dry_run = Progress(progress), clusters.is_dry_run(beam_options)
+    cores, accelerator = clusters.executor_cores(beam_options), clusters.accelerator_hint(runner, beam_options)
+    with ExitStack() as stack:
+        stack.enter_context(_use_context(ClusterContext(workers, cores, accelerator, progress_folder)))
+        if progress_folder:
+            stack.enter_context(showing_progress(progress_folder, display))
+        if runner == "dataflow":
+            yield stack.enter_context(clusters.open_dataflow_pipeline(beam_options, display))
+        else:
+            yield stack.enter_context(clusters.open_portable_pipeline(runner, workers, beam_options, display))
+            if is_dry_run:  # these runners would run it anyway
+                raise DryRun(None)

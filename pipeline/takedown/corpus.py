@@ -1,5 +1,6 @@
 """Find recordings in a finished corpus and remove them, without its input and without a model."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 import pyarrow as pa
+import xxhash
 
 from owsmith.io import storage
 from owsmith.io.corpus import ledger_part_names, shard_files
@@ -22,7 +24,7 @@ from owsmith.pipeline.corpus.folder import CorpusFolder
 from owsmith.pipeline.corpus.ledger_files import pair_with_lines
 from owsmith.pipeline.corpus.manifest import BuildSettings, Totals, make_manifest, manifest_totals
 from owsmith.pipeline.corpus.previous import PreviousBuild
-from owsmith.pipeline.corpus.shards import ShardKey, read_windows, recording_ids_in, shard_key, write_windows
+from owsmith.pipeline.corpus.shards import SHARD_KINDS, ShardKey, read_windows, recording_ids_in, shard_key
 from owsmith.pipeline.corpus.totals import outcome_columns, outcome_milliseconds, recording_totals, window_totals
 from owsmith.pipeline.export.ledger import write_ledger_part
 from owsmith.pipeline.fingerprints.audio_match import (
@@ -185,16 +187,16 @@ def _rewrite_ledger_part(
             rewrite.totals.subtract(recording_totals(row))
             yield new_row, new_lines
 
-    rewrite.files.extend(write_ledger_part(part, entries(), folder.work))
+    rewrite.files.extend(write_ledger_part(int(re.findall(r"\d+", part)[0]), entries(), folder.work))
     return rewrite
 
 
 def _rewrite_shard(
     file: CorpusFile, folder: CorpusFolder, removed_spans: Mapping[str, list[Span]], formats: set[str]
 ) -> tuple[ShardKey, _Rewrite] | None:
-    """Write a shard into the work folder without the removed windows. Return None if none of its recordings changed."""
-    shard = shard_key(file)
-    if not shard or recording_ids_in(folder.path, file).isdisjoint(removed_spans):
+    """Write a shard under a new name, without the removed windows. Return None if none of its recordings changed."""
+    shard, recording_ids = shard_key(file), recording_ids_in(folder.path, file)
+    if not shard or recording_ids.isdisjoint(removed_spans):
         return None
     split = shard[0]
     rewrite = _Rewrite([], Totals(), {}, [], {})
@@ -215,7 +217,11 @@ def _rewrite_shard(
             yield pa.RecordBatch.from_pylist([row | {"prev_text": None} if follows_removed else row], WINDOW_SCHEMA)
 
     if keeps_any_window:
-        rewrite.files.extend(write_windows(shard, batches, formats, folder.work))
+        removed = [(recording_id, removed_spans.get(recording_id)) for recording_id in sorted(recording_ids)]
+        number = xxhash.xxh3_64_intdigest(ascii([shard, removed]).encode())
+        rewrite.files.extend(
+            folder.staging.write_shard((split, shard[1], number), batches, formats.intersection(SHARD_KINDS))
+        )
     return shard, rewrite
 
 
@@ -273,7 +279,7 @@ class CorpusEditor:
         indexes = sorted((file for file in files if file.kind == "audio"), key=lambda file: file.path)
         listings: list[CorpusFile] = []
         for split_and_indexes in groupby(indexes, lambda file: file.split or ""):
-            listings += write_espnet_and_nemo(split_and_indexes, formats, self.folder.path, self.folder.work)
+            listings += write_espnet_and_nemo(split_and_indexes, formats, self.folder)
         return listings
 
     def remove(self, takedowns: TakedownsFile) -> list[str]:
@@ -299,7 +305,7 @@ class CorpusEditor:
         files = {
             file.path: file
             for file in manifest.files
-            if shard_key(file) not in shard_rewrites and file.kind not in ("espnet", "nemo")
+            if shard_key(file) not in shard_rewrites and file.kind not in ("espnet", "nemo", "ledger")
         }
         totals = manifest_totals(manifest)
         for rewrite in [*ledger_rewrites, *shard_rewrites.values()]:

@@ -16,7 +16,8 @@ from owsmith.pipeline.corpus.folder import CorpusFolder, lock_corpus
 from owsmith.pipeline.corpus.locations import EVIDENCE, read_locations
 from owsmith.pipeline.crawl.folder import CrawlFolder
 from owsmith.pipeline.crawl.urls import parse_channel_id, parse_video_id
-from owsmith.pipeline.runtime.pool import Pool, default_workers
+from owsmith.pipeline.runtime.machine import default_workers
+from owsmith.pipeline.runtime.pool import Pool
 from owsmith.pipeline.takedown.corpus import CorpusEditor, MapTasks
 from owsmith.schemas.errors import UserError
 
