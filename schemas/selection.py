@@ -75,7 +75,7 @@ class DecoyGroup(NamedTuple):
 
     language: str
     kind: LabelKind
-    measurements: str  # the name of the line model's weights for them; empty if they are typed
+    measurements: str  # the name of the line model's weights or, for typed lines, the best aligner in their track
 
 
 LogRatioHistogram = dict[tuple[int, bool], int]  # lines, by their bin of log ratio and whether they are decoys

@@ -72,8 +72,9 @@ def warm_workers():
 
 
 @pytest.fixture(scope="session", autouse=True)
-def quick_beam():
+def quick_builds():
     with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("owsmith.pipeline.corpus.folder._GRACE_SECONDS", 0)
         skip_beam_bookkeeping(patch)
         yield
 

@@ -29,6 +29,7 @@ from owsmith.schemas.recording import Recording, Span
 from owsmith.schemas.selection import Measured
 
 TESTS = Path(__file__).parent
+WHISPER_TINY = load_recipe("owsm-v4").measure.witness
 DATAFLOW_OPTIONS = [
     "--project=speech",
     "--region=europe-west4",
@@ -39,6 +40,11 @@ DATAFLOW_OPTIONS = [
 
 def rows(folder):
     return [row for file in sorted(Path(folder).rglob("*.parquet")) for row in pq.read_table(file).to_pylist()]
+
+
+def only_file(folder):
+    (file,) = Path(folder).iterdir()
+    return file
 
 
 def ledger(corpus):
@@ -168,10 +174,9 @@ def audit_of(folder, selections):
     recipe = load_recipe()
     packed = [pack_recording(selection, recipe) for selection in selections]
     parts = [packed[::2], packed[1::2]]
-    for part in enumerate(parts):
-        write_ledger(part, recipe, str(folder), str(folder))
+    written = [write_ledger(part, recipe, str(folder), str(folder)).files[0] for part in enumerate(parts)]
     summary = merge_summaries(
-        summarise_part((LedgerFiles(str(folder), f"part-{at:06}.parquet"), None, None)) for at in range(2)
+        summarise_part((LedgerFiles(str(folder), Path(file.path).name), None, None)) for file in written
     )
     report = make_report(summary, None, recipe)
     return report | make_examples(summary, [finding["kind"] for finding in report["findings"]])

@@ -32,13 +32,15 @@ class _TrackJudge:
         self._track = track
         self._rules = TrackRules.of(track, recipe.translations)
         self._norms = TrackNorms.of(track.lines)
+        has_named = any(line.alignment and not line.alignment.is_universal for line in track.lines)
+        self._best_aligner = "named" if has_named else "universal"
 
     def _unscored(self, group: LabelGroup, alignment: LineAlignment, scores: LineScores | None) -> UnscoredLine:
         name, features = line_features(alignment, self._rules.informative(scores), self._norms, group)
         log_ratio, wrong_letters = predict(name, features)
         return UnscoredLine(
-            # A typed line's weights depend on how doubtful it looked, so those are calibrated together.
-            DecoyGroup(*group, name if group.kind.is_machine_made else ""),
+            # Which weights a typed line gets depends on how doubtful it looked, so they are calibrated together.
+            DecoyGroup(*group, name if group.kind.is_machine_made else self._best_aligner),
             log_ratio=log_ratio,
             error_if_wrong=min(wrong_letters / max(alignment.letters, 1), 1.0),
             min_wrong_share=self._rules.min_wrong_share,

@@ -5,12 +5,11 @@ import tempfile
 from collections.abc import Iterator
 from functools import partial
 from statistics import median
-from typing import NamedTuple
 
 from owsmith.models.checkpoints.ctc_head import serialise_heads
 from owsmith.models.networks.ctc_head import CtcHead
 from owsmith.models.scoring.head_training import Example, HeadSchedule, train_head
-from owsmith.models.scoring.universal_aligner import FRAME_SAMPLES, UniversalCtc
+from owsmith.models.scoring.universal_aligner import UniversalCtc
 from owsmith.models.vad.speech_regions import VadResult
 from owsmith.pipeline.align.aligner import Aligner, align_track_lines, frame_range
 from owsmith.pipeline.align.encoder_pass import EncoderPass
@@ -35,19 +34,7 @@ _SCHEDULE = HeadSchedule(epochs=6, batch_size=8, peak_learning_rate=1e-3)
 _MAX_EXCESS_COST = 20.0  # of a line's worst 0.4 s, over the sample's median
 _MIN_CONFIDENT_SECONDS: Seconds = 30.0
 
-# A language that the shipped head reads this well gains no yield and loses no label error by adaptation.
-_GOOD_CHAR_ERROR = 0.25
-_PROBE_SECONDS: Seconds = 150.0
-_PROBE_SECONDS_PER_RECORDING: Seconds = 30.0
-
-
-class _Candidate(NamedTuple):
-    """An aligned line that could be trained on."""
-
-    example: Example
-    fold: int
-    cost: PathCost
-    char_error: float
+_Candidate = tuple[Example, int, PathCost]  # an aligned line, with its fold and its cost
 
 
 def _candidates(
@@ -75,14 +62,14 @@ def _candidates(
         if alignment and alignment.path_cost and (letters := training_letters(line.text, language)):
             start, end = alignment.span
             if end - start <= WINDOW_SECONDS:
-                example = Example(encoder_pass.states(slice(*frame_range(alignment.span, aligner))), letters, language)
-                yield _Candidate(example, fold_of(caption.text), alignment.path_cost, alignment.char_error)
+                states = encoder_pass.states(slice(*frame_range(alignment.span, aligner)))
+                yield Example(states, letters, language), fold_of(caption.text), alignment.path_cost
 
 
 def _confident_lines(
     language: str, excerpts: list[tuple[Recording, Seconds]], models: Models, aligner: UniversalCtc
-) -> list[_Candidate]:
-    """Return the sample's lines that the aligner finds to be right."""
+) -> list[tuple[Example, int]]:
+    """Return the sample's lines that the aligner finds to be right, each with its fold."""
     by_recording: dict[str, list[_Candidate]] = {}
     with tempfile.TemporaryDirectory() as scratch:
         for (recording, seconds), files in unpack_audio(excerpts, scratch, lambda excerpt: excerpt[0]):
@@ -91,48 +78,27 @@ def _confident_lines(
             except (BadRecording, FileNotFoundError, PermissionError, *ERRORS_FROM_ODD_INPUT):
                 _log.info("Adapting without %s, whose fault measuring will report", recording.name, exc_info=True)
     candidates = [line for _, lines in sorted(by_recording.items()) for line in lines]
-    plausible = [line for line in candidates if line.cost.per_letter <= MAX_COST_PER_LETTER]
-    max_worst = median([line.cost.worst for line in plausible] or [0]) + _MAX_EXCESS_COST
-    return [line for line in plausible if line.cost.worst <= max_worst]
+    plausible = [line for line in candidates if line[2].per_letter <= MAX_COST_PER_LETTER]
+    max_worst = median([cost.worst for *_, cost in plausible] or [0]) + _MAX_EXCESS_COST
+    return [(example, fold) for example, fold, cost in plausible if cost.worst <= max_worst]
 
 
-def _seconds(lines: list[_Candidate]) -> Seconds:
-    return sum(len(line.example.states) for line in lines) * FRAME_SAMPLES / SAMPLE_RATE
-
-
-def _is_read_well(
-    language: str, excerpts: list[tuple[Recording, Seconds]], models: Models, aligner: UniversalCtc
-) -> bool:
-    """Return whether the head has learnt a language, and makes few errors at the start of the sample's recordings."""
-    if language not in aligner.head_config.languages:
-        return False
-    per_recording = max(_PROBE_SECONDS_PER_RECORDING, _PROBE_SECONDS / max(len(excerpts), 1))
-    probe, total = [], 0.0
-    for recording, seconds in excerpts:
-        if total < _PROBE_SECONDS:
-            probe.append((recording, min(seconds, per_recording)))
-            total += probe[-1][1]
-    lines = _confident_lines(language, probe, models, aligner)
-    return _seconds(lines) >= _MIN_CONFIDENT_SECONDS and median(line.char_error for line in lines) <= _GOOD_CHAR_ERROR
-
-
-def _train_without_fold(fold: int, lines: list[_Candidate], aligner: UniversalCtc) -> CtcHead:
-    return train_head(aligner.copy_head(), [line.example for line in lines if line.fold != fold], _SCHEDULE)
+def _train_without_fold(fold: int, lines: list[tuple[Example, int]], aligner: UniversalCtc) -> CtcHead:
+    return train_head(aligner.copy_head(), [example for example, own in lines if own != fold], _SCHEDULE)
 
 
 def adapt_heads(language: str, excerpts: list[tuple[Recording, Seconds]], settings: MeasureSettings) -> bytes | None:
     """Return the weights of a language's heads, one for each fold, trained on the first seconds of some recordings.
 
-    Return None if another aligner takes the language, if the head already reads it well, or if a fold would have too
-    little to learn from.
+    Return None if another aligner takes the language, or if a fold would have too little to learn from.
     """
     models = Models(settings)
     aligner = models.aligner(language)
-    if not isinstance(aligner, UniversalCtc) or _is_read_well(language, excerpts, models, aligner):
+    if not isinstance(aligner, UniversalCtc):
         return None
     lines = _confident_lines(language, excerpts, models, aligner)
-    seconds = _seconds(lines)
+    seconds = sum(len(example.states) for example, _ in lines) * aligner.frame_samples / SAMPLE_RATE
     _log.info("The sample of %s has %d confident lines, of %.0f s", language, len(lines), seconds)
-    if seconds < _MIN_CONFIDENT_SECONDS or len({line.fold for line in lines}) < FOLDS:
+    if seconds < _MIN_CONFIDENT_SECONDS or len({fold for _, fold in lines}) < FOLDS:
         return None
     return serialise_heads(map_on_spare_cores(partial(_train_without_fold, lines=lines, aligner=aligner), range(FOLDS)))

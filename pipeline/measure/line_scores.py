@@ -41,6 +41,14 @@ def _reads_as_other_language(line: Line, text_lid: dict[str, float]) -> bool:
     return is_other and is_long_enough_for_lid(line.text)
 
 
+def _reads_better_as(language: str, reading: Reading, whisper: WhisperScorer) -> bool:
+    """Return whether a text is likelier in `language` than in the reading's. Language ID confuses close languages."""
+    if not (whisper.supports_language(language) and whisper.supports_language(reading.language)):
+        return False
+    given, own = whisper.token_scores([reading._replace(language=language), reading])
+    return bool(given.sum() > own.sum())
+
+
 class _Doubtful(NamedTuple):
     """A line that Whisper is to hear."""
 
@@ -173,6 +181,10 @@ class LineScorer:
         for doubtful, clip in zip(batch, self._clips(whisper, batch), strict=True):
             line, alignment = doubtful.line, doubtful.alignment
             language = line_language(line, doubtful.text_lid, clip.languages)
+            if language != line.language and _reads_better_as(
+                line.language, Reading(clip, line.text, language), whisper
+            ):
+                language = line.language
             alignment = replace(alignment, in_vocabulary=alignment.in_vocabulary and language == line.language)
             queries.append(_Query(doubtful, Reading(clip, line.text, language), alignment))
             if doubtful.decoy:

@@ -12,8 +12,8 @@ from owsmith.pipeline.measure.models import Models
 from owsmith.schemas.evidence import Line
 from owsmith.schemas.recording import Span
 
-# The line model's log ratio. About one wrong line in a hundred is below it, and five right ones in six.
-_DOUBTFUL_ABOVE_LOG_RATIO = -3.0
+# The line model's log ratio. About one wrong line in a hundred is below it, and seven right ones in eight.
+_DOUBTFUL_ABOVE_LOG_RATIO = -2.0
 
 
 def _doubtful_indices(lines: Sequence[Line], language: str) -> list[int]:

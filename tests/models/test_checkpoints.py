@@ -9,7 +9,7 @@ import transformers
 from fake_hub import serve_as_hub
 from safetensors.torch import load_file
 from small_models import OWSM, OWSM_CTC, noise, small
-from support import TESTS, load_audio, sample_file
+from support import TESTS, WHISPER_TINY, load_audio, sample_file
 from tones import tone_row, write_rows
 
 import owsmith
@@ -24,8 +24,8 @@ FIRST_FORMAT = json.loads((TESTS / "checkpoint_format_1.json").read_bytes())
 
 
 @pytest.fixture(scope="module")
-def models(recipe):
-    tokens = WhisperVocabulary.load(hub.fetch(recipe.measure.witness), 51_865)
+def models():
+    tokens = WhisperVocabulary.load(hub.fetch(WHISPER_TINY), 51_865)
     return {
         "whisper": small(WhisperConfig(8, 2, 1, 1), tokens=tokens),
         "owsm": small(OWSM),
@@ -33,12 +33,12 @@ def models(recipe):
     }
 
 
-def test_whisper_gives_transformers_logits_and_its_export_transcribes_there(recipe, sample, tmp_path):
-    owsmith.save_model(owsmith.load_model(recipe.measure.witness), tmp_path / "ours")
+def test_whisper_gives_transformers_logits_and_its_export_transcribes_there(sample, tmp_path):
+    owsmith.save_model(owsmith.load_model(WHISPER_TINY), tmp_path / "ours")
     ours = owsmith.load_model(tmp_path / "ours")
     owsmith.save_model(ours, tmp_path / "export", "huggingface")
     clip = load_audio(sample_file(sample, "bread", "webm"))[:85_000]
-    for folder in (hub.fetch(recipe.measure.witness), tmp_path / "export"):
+    for folder in (hub.fetch(WHISPER_TINY), tmp_path / "export"):
         theirs = transformers.WhisperForConditionalGeneration.from_pretrained(folder)
         processor = transformers.WhisperProcessor.from_pretrained(folder, language="en", task="transcribe")
         features = processor(clip, sampling_rate=16_000, return_tensors="pt").input_features
@@ -130,9 +130,9 @@ def test_a_fine_tuned_whispers_run_opens_in_transformers_with_its_weights(models
         assert difference.abs().max() < 1e-4
 
 
-def test_an_older_fine_tune_loads_from_the_hub_without_its_trainers_checkpoints(recipe, tmp_path, monkeypatch):
+def test_an_older_fine_tune_loads_from_the_hub_without_its_trainers_checkpoints(tmp_path, monkeypatch):
     """As transformers 4.25 pushed one: with a slow tokenizer, pickled weights and no generation config."""
-    tiny, repository = hub.fetch(recipe.measure.witness), tmp_path / "repository"
+    tiny, repository = hub.fetch(WHISPER_TINY), tmp_path / "repository"
     (repository / "checkpoint-500").mkdir(parents=True)
     for name in ("config.json", "vocab.json", "merges.txt", "added_tokens.json", "special_tokens_map.json"):
         shutil.copy(tiny / name, repository)

@@ -9,7 +9,7 @@ import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 from rapidfuzz.distance import Levenshtein
-from support import load_audio, sample_file, save_audio
+from support import WHISPER_TINY, load_audio, sample_file, save_audio
 
 from owsmith import UserError
 from owsmith.io.audio import decode
@@ -20,9 +20,10 @@ from owsmith.models.cpu.int8_linear import Int7Linear, Int8Linear, gelu_in_place
 from owsmith.models.cpu.wav2vec2 import quantise_wav2vec2
 from owsmith.models.precision import Compute, choose_compute, cpu_supports
 from owsmith.models.scoring.ctc_aligner import HuggingFaceCtc
-from owsmith.models.scoring.whisper_scorer import WhisperScorer
+from owsmith.models.scoring.whisper_scorer import Reading, WhisperScorer
 from owsmith.models.vad.speech_regions import VadResult
 from owsmith.pipeline.measure.models import Models
+from owsmith.pipeline.measure.text_scores import score_texts
 
 FP32 = Compute("cpu", "fp32")
 needs_avx2 = pytest.mark.skipif(not cpu_supports("avx2"), reason="int7 needs AVX2")
@@ -115,16 +116,19 @@ def test_int8_fits_each_family_of_ctc_model(family, options):
         assert (network(audio).logits - exact).norm() < 0.1 * exact.norm()
 
 
-def test_our_whisper_scores_as_transformers_does(speech, recipe):
-    folder, clip = hub.fetch(recipe.measure.witness), speech[:75_000]
+def test_our_whisper_scores_as_transformers_does(speech):
+    folder, clip = hub.fetch(WHISPER_TINY), speech[:75_000]
     reference = transformers.WhisperForConditionalGeneration.from_pretrained(folder).eval()
     processor = transformers.WhisperProcessor.from_pretrained(folder, language="en", task="transcribe")
     tokens = torch.tensor([processor.tokenizer(" " + FIRST_LINE).input_ids])
     features = processor.feature_extractor(clip, sampling_rate=16_000, return_tensors="pt").input_features
     with torch.inference_mode():
         expected = reference(features, decoder_input_ids=tokens[:, :-1]).logits.log_softmax(-1)
-    witness = WhisperScorer(recipe.measure.witness, FP32)
-    scores, _ = witness.token_scores(witness.encode(clip, padding=30), FIRST_LINE, "eng")
+    witness = WhisperScorer(WHISPER_TINY, FP32)
+    others = [Reading(witness.silence, text, "eng") for text in ("Yes.", FIRST_LINE * 2)]  # in the same batch
+    _, scores, _ = witness.token_scores(
+        [others[0], Reading(witness.encode(clip, padding=30), FIRST_LINE, "eng"), others[1]]
+    )
     assert scores == pytest.approx(expected.gather(2, tokens[:, 1:, None])[0, 3:, 0].numpy(), abs=0.01)
 
 
@@ -133,7 +137,7 @@ def test_the_witness_tells_a_right_line_from_a_wrong_one(speech, recipe):
     hearing = witness.encode(speech[:75_000])
 
     def gain(text):
-        return np.subtract(*witness.token_scores(hearing, text, "eng"))[:-1].mean()
+        return score_texts(witness, [Reading(hearing, text, "eng")])[0].gain
 
     assert most_probable_language(hearing.languages) == "eng"
     assert gain(FIRST_LINE) > 2 > 0.3 > gain("The train to the coast leaves at noon.")
@@ -154,6 +158,6 @@ def test_cuda_is_chosen_when_present(recipe):
 
 def test_the_wrong_kind_of_model_is_named(recipe):
     with pytest.raises(UserError, match="not a CTC model"):
-        HuggingFaceCtc(recipe.measure.witness, FP32)
+        HuggingFaceCtc(WHISPER_TINY, FP32)
     with pytest.raises(UserError, match="is a wav2vec2 model, not Whisper"):
         WhisperScorer(recipe.measure.aligner, FP32)

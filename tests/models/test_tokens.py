@@ -3,7 +3,7 @@ import sentencepiece
 from hypothesis import example, given
 from hypothesis import strategies as st
 from small_models import vocabulary
-from support import rows
+from support import WHISPER_TINY, rows
 
 import owsmith
 from owsmith import UserError
@@ -38,8 +38,8 @@ LOOKALIKES = [
 
 
 @pytest.fixture(scope="module")
-def whisper(recipe):
-    return WhisperVocabulary.load(hub.fetch(recipe.measure.witness), 51_865)
+def whisper():
+    return WhisperVocabulary.load(hub.fetch(WHISPER_TINY), 51_865)
 
 
 def spelt(tokens):
@@ -81,10 +81,10 @@ def test_a_row_in_each_form_of_the_format():
     ]
 
 
-def test_whispers_form_is_that_of_its_own_tokenizer(whisper, recipe):
+def test_whispers_form_is_that_of_its_own_tokenizer(whisper):
     import transformers
 
-    theirs = transformers.AutoTokenizer.from_pretrained(hub.fetch(recipe.measure.witness))
+    theirs = transformers.AutoTokenizer.from_pretrained(hub.fetch(WHISPER_TINY))
     context, answer, *_ = decoder_example(whisper, ROW)
     assert context + answer == theirs.encode(
         "<|startofprev|> the sea<|startoftranscript|><|de|><|translate|>"

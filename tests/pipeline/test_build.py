@@ -17,7 +17,7 @@ import pytest
 import soundfile
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
-from support import dropped, ledger, load_audio, rows, sample_file, save_audio, save_silent_film
+from support import WHISPER_TINY, dropped, ledger, load_audio, rows, sample_file, save_audio, save_silent_film
 
 import owsmith
 from owsmith.pipeline.ingest.discover import find_inputs
@@ -104,7 +104,7 @@ def test_the_graph_gives_the_same_files_without_our_pool_and_with_tasks_run_twic
 
 def test_nothing_branches_on_what_was_found_stored(tmp_path, recipe):
     """Spark works a lost result out again for each step that reads it, and by then more evidence is there."""
-    pipeline, relabelling = beam.Pipeline(FnApiRunner()), recipe.changed(relabel={"model": recipe.measure.witness})
+    pipeline, relabelling = beam.Pipeline(FnApiRunner()), recipe.changed(relabel={"model": WHISPER_TINY})
     measured = pipeline | beam.Create([]) | owsmith.Measure(recipe, tmp_path)
     _ = measured | owsmith.FilterLines(recipe) | owsmith.Relabel(relabelling, tmp_path)
     steps = [step for step in pipeline.to_runner_api().components.transforms.values() if not step.subtransforms]
@@ -129,7 +129,7 @@ def test_evidence_is_measured_again_only_when_its_inputs_change(sample, tmp_path
 
     assert key() == key(sample) == key(settings=recipe.changed(filter={"min_score": 0.5}))
     keys = {key(), key(settings=recipe.changed(measure={"precision": "bf16"}))}
-    keys.add(key(settings=recipe.changed(measure={"second_witness": ""})))
+    keys.add(key(settings=recipe.changed(measure={"second_witness": WHISPER_TINY})))
     sample_file(folder, "bread", "vtt").write_text("WEBVTT")
     keys.add(key())
     os.utime(media := sample_file(folder, "bread", "webm"), (0, 0))

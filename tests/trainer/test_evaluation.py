@@ -8,7 +8,7 @@ import sacrebleu
 from hypothesis import given
 from hypothesis import strategies as st
 from small_models import OWSM, OWSM_CTC, small
-from support import rows
+from support import WHISPER_TINY, rows
 from tones import mixed_corpus, saved_model, tone_row, write_rows
 
 import owsmith
@@ -146,10 +146,10 @@ def test_a_paired_comparison_sees_a_gain_that_the_two_intervals_hide():
     assert paired_differences(first, first) == {"wer": 0, "wer_interval": [0, 0], "wer_p": 1}
 
 
-def test_whisper_on_a_built_corpus_reports_every_metric(corpus, recipe, tmp_path, run):
+def test_whisper_on_a_built_corpus_reports_every_metric(corpus, tmp_path, run):
     (tmp_path / "rare.txt").write_text(max(rows(corpus / "data/test")[0]["text"].split(), key=len))
     options = ["--json", "--snr", "-10 dB", "--bias", tmp_path / "rare.txt"]
-    report = json.loads(run("evaluate", recipe.measure.witness, corpus, *options)[1])
+    report = json.loads(run("evaluate", WHISPER_TINY, corpus, *options)[1])
     assert next(iter(report)) == "wer"
     assert report["cer"] <= report["wer"] < 0.15 < 0.5 < report["wer_at_-10_db"]
     assert (report["language_accuracy"], report["repetition_failures"]) == (1, 0)

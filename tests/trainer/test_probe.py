@@ -10,7 +10,7 @@ import soundfile
 import torch
 import transformers
 from small_models import OWSM, OWSM_CTC, STACK, noise, small
-from support import rows
+from support import WHISPER_TINY, rows
 from tones import tone_row, write_rows
 
 import owsmith
@@ -57,8 +57,8 @@ def benchmark(tmp_path_factory):
     return root
 
 
-def test_whispers_layers_are_those_of_transformers(recipe):
-    audio, name = noise(1), recipe.measure.witness
+def test_whispers_layers_are_those_of_transformers():
+    audio, name = noise(1), WHISPER_TINY
     folder = owsmith.models.hub.fetch(name)
     features = transformers.AutoFeatureExtractor.from_pretrained(folder)(
         audio, sampling_rate=16_000, return_tensors="pt"

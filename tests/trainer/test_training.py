@@ -8,7 +8,7 @@ import pytest
 import torch
 from filelock import FileLock
 from small_models import OWSM, OWSM_CTC, STACK, small
-from support import TESTS
+from support import TESTS, WHISPER_TINY
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tones import WORDS, flat_weights, mixed_corpus, read_log, saved_model, tone_row, train_apart, write_rows
 
@@ -161,10 +161,10 @@ def test_fine_tuning_gives_an_owsm_tokens_for_new_languages(config, tones, tmp_p
     assert torch.allclose(after.network.ctc.weight[kept], before.network.ctc.weight)
 
 
-def test_whisper_is_fine_tuned_on_what_it_has_tokens_for(recipe, tmp_path, capsys):
+def test_whisper_is_fine_tuned_on_what_it_has_tokens_for(tmp_path, capsys):
     write_rows(tmp_path, [tone_row(0), tone_row(1, target="deu")])
     plain = {"timestamp_share": 0, "prompt_share": 0, "batch_size": 1, "learning_rate": 5e-5}
-    owsmith.train(tmp_path, recipe.measure.witness, tmp_path / "run", steps=3, progress=True, **plain)
+    owsmith.train(tmp_path, WHISPER_TINY, tmp_path / "run", steps=3, progress=True, **plain)
     shown, logged = capsys.readouterr().err, read_log(tmp_path / "run")
     assert "no tokens for eng to deu: 1 of 2 windows are left out" in shown
     assert all(part in shown for part in ("3 of 3 steps, loss", "audio hours a second", "left"))

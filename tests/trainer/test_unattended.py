@@ -9,6 +9,7 @@ import time
 import pytest
 import torch
 from small_models import OWSM, OWSM_CTC, small
+from support import WHISPER_TINY
 from tones import flat_weights, mixed_corpus, read_log, saved_model, tone_row, train_apart, write_rows
 
 import owsmith
@@ -92,9 +93,9 @@ def test_three_ranks_shard_an_owsm_ctc_unevenly(tmp_path):
     assert_runs_match(tmp_path / "run", train_in_process(tmp_path, "alone", 4))
 
 
-def test_whispers_tied_output_stays_tied_when_it_is_sharded(recipe, tmp_path):
+def test_whispers_tied_output_stays_tied_when_it_is_sharded(tmp_path):
     write_rows(tmp_path / "tones", [tone_row(number, [number]) for number in range(4)])
-    model = small(WhisperConfig(16, 2, 1, 1), tokens=owsmith.load_model(recipe.measure.witness).vocabulary)
+    model = small(WhisperConfig(16, 2, 1, 1), tokens=owsmith.load_model(WHISPER_TINY).vocabulary)
     owsmith.save_model(model, tmp_path / "model")
     (given := tmp_path / "recipe.toml").write_text(RECIPE)
     train_apart(tmp_path / "tones", tmp_path / "model", tmp_path / "sharded", recipe=given, steps=2, parallel="fsdp")

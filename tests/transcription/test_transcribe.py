@@ -8,7 +8,7 @@ import transformers
 from layouts import speech
 from rapidfuzz.distance import Levenshtein
 from small_models import noise
-from support import load_audio, sample_file, save_audio
+from support import WHISPER_TINY, load_audio, sample_file, save_audio
 
 import owsmith
 from owsmith import Decoding, Transcript, UserError
@@ -21,16 +21,16 @@ from owsmith.schemas.transcript import Segment
 
 
 @pytest.fixture(scope="module")
-def tiny(recipe):
-    return owsmith.Recogniser(recipe.measure.witness, "cpu")
+def tiny():
+    return owsmith.Recogniser(WHISPER_TINY, "cpu")
 
 
 def error_rate(text, expected):
     return Levenshtein.distance(split_words(text), split_words(expected)) / len(split_words(expected))
 
 
-def test_greedy_tokens_are_those_of_transformers(recipe):
-    folder, clips = hub.fetch(recipe.measure.witness), [speech("bread")[0][:200_000], speech("stars")[1][1].samples]
+def test_greedy_tokens_are_those_of_transformers():
+    folder, clips = hub.fetch(WHISPER_TINY), [speech("bread")[0][:200_000], speech("stars")[1][1].samples]
     model, theirs = owsmith.load_model(folder), transformers.WhisperForConditionalGeneration.from_pretrained(folder)
     processor, tokens = transformers.WhisperProcessor.from_pretrained(folder), model.vocabulary
     features = processor(clips, sampling_rate=16_000, return_tensors="pt").input_features
@@ -94,7 +94,7 @@ def test_each_language_is_identified_and_translated(shared_data, recipe):
     ]
     paths, base = (
         [shared_data / "speech" / each["path"] for each in chosen],
-        owsmith.Recogniser(recipe.measure.second_witness),
+        owsmith.Recogniser(owsmith.load_recipe().measure.witness),
     )
     for found, clip, code in zip(owsmith.transcribe(base, paths), chosen, ("deu", "spa"), strict=True):
         assert (found.language, error_rate(found.text, clip["text"]) < 0.4) == (code, True)
@@ -166,8 +166,8 @@ def test_subtitles_hold_any_text_as_text(kind, tmp_path):
     assert path.read_text("utf-8").count("-->") == 3
 
 
-def test_the_command_writes_each_format_and_goes_on_past_a_bad_file(run, recipe, tmp_path):
-    said, model = speech("bread")[1], recipe.measure.witness
+def test_the_command_writes_each_format_and_goes_on_past_a_bad_file(run, tmp_path):
+    said, model = speech("bread")[1], WHISPER_TINY
     files = [save_audio(tmp_path / "a [1].flac", said[0].samples, "flac", 44_100, "stereo"), tmp_path / "b.mp3"]
     files[1].write_text("no audio")
     files.append(save_audio(tmp_path / "c.wav", said[6].samples))
@@ -198,19 +198,17 @@ def test_the_command_writes_each_format_and_goes_on_past_a_bad_file(run, recipe,
         (["--example", "clip.wav"], "has no text"),
     ],
 )
-def test_a_mistake_gets_one_sentence(run, recipe, sample, options, cause):
+def test_a_mistake_gets_one_sentence(run, sample, options, cause):
     path = sample_file(sample, "beans", "webm")
-    code, out, _ = run(
-        "transcribe", recipe.measure.witness, path, *(path if each == "AGAIN" else each for each in options)
-    )
+    code, out, _ = run("transcribe", WHISPER_TINY, path, *(path if each == "AGAIN" else each for each in options))
     assert (cause in code, out) == (True, "")
 
 
 @pytest.mark.cuda
 @pytest.mark.parametrize("precision", ["auto", "bf16", "fp32"])
-def test_a_gpu_transcribes_as_the_cpu_does(recipe, precision):
+def test_a_gpu_transcribes_as_the_cpu_does(precision):
     sounds = [np.concatenate([speech("bread")[0], speech("stars")[0]]), speech("bread")[1][0].samples]
-    exact, fast = (owsmith.Recogniser(recipe.measure.witness, *each) for each in (("cpu", "fp32"), ("cuda", precision)))
+    exact, fast = (owsmith.Recogniser(WHISPER_TINY, *each) for each in (("cpu", "fp32"), ("cuda", precision)))
     for decoding in (Decoding(), Decoding(beam=3, carry_text=True)):
         for found, expected in zip(fast.transcribe(sounds, decoding), exact.transcribe(sounds, decoding), strict=True):
             assert error_rate(found.text, expected.text) < 0.03

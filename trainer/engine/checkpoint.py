@@ -112,11 +112,11 @@ def save(
 ) -> None:
     """Write a checkpoint for step `summary.steps`. Every rank must call this.
 
-    Under FSDP each rank writes its own shard of every tensor. Otherwise the main rank writes everything. LoRA's
-    adapters are merged into the weights, so that the checkpoint is a plain model.
+    Under FSDP each rank of the first replica writes its shard of every tensor. Otherwise the main rank writes
+    everything. LoRA's adapters are merged into the weights, so that the checkpoint is a plain model.
     """
     staging = run / CHECKPOINTS_FOLDER / _STAGING_FOLDER
-    writers = dist.world_size if trainer and trainer.plan.parallel == "fsdp" else 1
+    writers = trainer.plan.shards if trainer else 1
     dist.run_on_main(lambda: _reset_staging_folder(run))
 
     files = []
@@ -139,13 +139,12 @@ def save(
     dist.run_on_main(write_metadata_and_publish)
 
 
-def _load_into(
-    tensor: Tensor, stored: ShardedTensorReader | native.WeightReader, name: str, dist: DistributedContext
-) -> None:
+def _load_into(tensor: Any, stored: ShardedTensorReader | native.WeightReader, name: str) -> None:
     """Fill this rank's shard of `tensor` with its rows of the stored tensor `name`."""
     first_row = 0
     if _is_sharded(tensor):  # FSDP splits rows as `torch.chunk` does, so the last ranks may hold none
-        first_row = dist.rank * math.ceil(len(tensor) / dist.world_size)
+        mesh = tensor.device_mesh
+        first_row = mesh.get_coordinate()[-1] * math.ceil(len(tensor) / mesh.shape[-1])
     shard = _local_shard(tensor)
     if len(shard):
         shard[:] = stored.rows(name, first_row, first_row + len(shard))
@@ -159,17 +158,17 @@ def restore(checkpoint: Path, model: AnyModel, trainer: Trainer) -> None:
     weights = native.WeightReader(folder_of(checkpoint.parents[1], 0) if adapters else checkpoint, model.network)
     optimiser_state = ShardedTensorReader(checkpoint, native.OPTIMISER_STEM)
     for name, tensor in lora.base_weights(trainer.network).items():
-        _load_into(tensor, weights, name, dist)
+        _load_into(tensor, weights, name)
     lora.initialise_adapters(trainer.network, trainer.settings.seed)
     for name in adapters.keys() & set(optimiser_state.names):
-        _load_into(adapters[name], optimiser_state, name, dist)
+        _load_into(adapters[name], optimiser_state, name)
     for name, parameter in trainer.network.named_parameters():
         if f"{name}.step" not in optimiser_state.names:  # it has had no update yet
             continue
         state = {}
         for key in _ADAM_MOMENTS:
             state[key] = torch.empty_like(parameter)
-            _load_into(state[key], optimiser_state, f"{name}.{key}", dist)
+            _load_into(state[key], optimiser_state, f"{name}.{key}")
         state["step"] = optimiser_state.rows(f"{name}.step")[0].to(dist.device, copy=True)
         trainer.optimiser.state[parameter] = state
 

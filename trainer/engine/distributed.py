@@ -1,7 +1,6 @@
 """Set up distributed training, and communicate between the ranks that `torchrun` starts. One process works too."""
 
 import os
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ import torch
 from torch import distributed
 
 from owsmith.schemas.errors import UserError
+from owsmith.trainer.engine.interfaces import LOOPBACK_INTERFACE, interface_towards_peers
 
 _CPU_GROUP_TIMEOUT = timedelta(hours=6)  # the other ranks wait while the main rank trains a tokenizer
 
@@ -19,6 +19,11 @@ _CPU_GROUP_TIMEOUT = timedelta(hours=6)  # the other ranks wait while the main r
 def is_main_rank() -> bool:
     """Return whether this process is rank 0, or runs without `torchrun`."""
     return os.environ.get("RANK", "0") == "0"
+
+
+def ranks_on_this_host() -> int:
+    """Return the number of processes that `torchrun` started on this host, or 1 without it."""
+    return int(os.environ.get("LOCAL_WORLD_SIZE", 1))
 
 
 @dataclass(frozen=True)
@@ -96,15 +101,23 @@ def init_distributed(device_type: str, force_process_group: bool) -> Iterator[Di
     if world_size == 1 and not force_process_group:
         yield DistributedContext(device)
         return
-    if int(os.environ.get("LOCAL_WORLD_SIZE", 1)) == world_size:  # on one host, listen on loopback only
+    is_one_host = ranks_on_this_host() == world_size
+    if is_one_host:
         for backend in ("GLOO", "NCCL"):
-            os.environ.setdefault(f"{backend}_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+            os.environ.setdefault(f"{backend}_SOCKET_IFNAME", LOOPBACK_INTERFACE)
     owns_group = not distributed.is_initialized()
     if owns_group:
-        options: dict[str, Any] = {}
-        if world_size == 1:
-            options = {"store": distributed.HashStore(), "rank": 0, "world_size": 1}
-        distributed.init_process_group("nccl" if device_type == "cuda" else "gloo", **options)
+        store: distributed.Store = distributed.HashStore()
+        rank = 0
+        if world_size > 1:
+            store, rank, _ = next(distributed.rendezvous("env://"))
+            # A restart by torchrun reuses the store.
+            store = distributed.PrefixStore(f"attempt-{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
+        if not is_one_host:
+            interface = interface_towards_peers(store, os.environ["MASTER_ADDR"], rank, world_size)
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+        backend = "nccl" if device_type == "cuda" else "gloo"
+        distributed.init_process_group(backend, store=store, rank=rank, world_size=world_size)
     try:
         cpu_group: Any = distributed.new_group(backend="gloo", timeout=_CPU_GROUP_TIMEOUT)
         yield DistributedContext(device, distributed.get_rank(), distributed.get_world_size(), cpu_group)

@@ -18,7 +18,7 @@ from owsmith.models.precision import Compute, choose_compute, cpu_supports
 from owsmith.schemas.errors import UserError
 from owsmith.schemas.training import FineTuningSettings, HardwareSettings, PretrainSettings, RunSettings
 from owsmith.schemas.units import SAMPLE_RATE
-from owsmith.trainer.engine.distributed import DistributedContext
+from owsmith.trainer.engine.distributed import DistributedContext, ranks_on_this_host
 
 _STATE_BYTES_PER_PARAMETER = 18  # the weight, its gradient and Adam's two moments in fp32, and a copy in bf16
 _LORA_BYTES_PER_PARAMETER = 7  # the frozen weight, its copy in bf16, and adapters of a usual rank
@@ -53,6 +53,7 @@ class MemoryPlan:
     activation_checkpointing: bool
     micro_batches: list[range]  # the slots of the global batch that this rank takes, for each forward and backward pass
     workers: int  # the loader's threads
+    shards: int = 1  # the number of consecutive ranks that share one copy of the weights; more than 1 only in FSDP
 
     def __str__(self) -> str:
         parts = ["bf16" if self.bf16 else "fp32"]
@@ -61,7 +62,7 @@ class MemoryPlan:
         if self.activation_checkpointing:
             parts.append("activation checkpointing")
         if self.parallel:
-            parts.append(self.parallel)
+            parts.append(f"fsdp in {self.shards} shards" if self.parallel == "fsdp" else self.parallel)
         parts.append(f"{len(self.micro_batches)} x {max(map(len, self.micro_batches))} windows a step on each rank")
         return ", ".join(parts)
 
@@ -139,10 +140,20 @@ def _choose_parallelism(
     return "fsdp" if state_bytes > memory_bytes / 2 else "ddp"
 
 
+def _count_shards(state_bytes: int, memory_bytes: float, dist: DistributedContext) -> int:
+    """Return how many ranks FSDP shards over: those of one host, whose links are fast, if the state fits in them.
+
+    The hosts then hold a replica each, and exchange only gradients.
+    """
+    local = ranks_on_this_host()
+    is_uneven = dist.any_rank(dist.all_reduce_sum([local])[0] != local * dist.world_size)
+    return dist.world_size if is_uneven or local == 1 or state_bytes / local > memory_bytes / 2 else local
+
+
 def _default_workers(on_gpu: bool) -> int:
     if not on_gpu:
         return 1
-    cores_per_rank = (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    cores_per_rank = (os.cpu_count() or 1) // ranks_on_this_host()
     return min(max(cores_per_rank - 2, 1), _MAX_LOADER_WORKERS)
 
 
@@ -176,7 +187,8 @@ def make_plan(
     state_bytes = parameter_bytes * sum(parameter.numel() for parameter in model.network.parameters())
     memory_bytes = _usable_memory_bytes(dist)
     parallel = _choose_parallelism(hardware, 0 if is_lora else state_bytes, memory_bytes, dist.world_size)
-    activation_budget = memory_bytes - state_bytes / (dist.world_size if parallel == "fsdp" else 1)
+    shards = _count_shards(state_bytes, memory_bytes, dist) if parallel == "fsdp" else 1
+    activation_budget = memory_bytes - state_bytes / shards
     if not compile:
         activation_budget /= _EAGER_MEMORY_FACTOR
     if not bf16:
@@ -193,4 +205,4 @@ def make_plan(
 
     micro_batches = _split_batch(settings.batch_size, max_micro_batch, dist)
     workers = hardware.workers or _default_workers(on_gpu)
-    return MemoryPlan(bf16, parallel, compile, checkpointing, micro_batches, workers)
+    return MemoryPlan(bf16, parallel, compile, checkpointing, micro_batches, workers, shards)

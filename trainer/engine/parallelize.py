@@ -58,14 +58,18 @@ def drop_layers(network: nn.Module, probability: float, rng: random.Random) -> N
             stack.dropped = frozenset(number for number in range(1, len(stack)) if rng.random() < probability)
 
 
-def _apply_fsdp(modules: Sequence[Any], bf16: bool, dist: DistributedContext) -> None:
+def _apply_fsdp(modules: Sequence[Any], plan: MemoryPlan, dist: DistributedContext) -> None:
     """Shard the modules, innermost first. On GPUs weights are gathered in bf16. Gradients are reduced in fp32."""
     from torch.distributed.device_mesh import init_device_mesh
     from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 
-    param_dtype = torch.bfloat16 if bf16 and dist.device.type == "cuda" else None
+    param_dtype = torch.bfloat16 if plan.bf16 and dist.device.type == "cuda" else None
     policy = MixedPrecisionPolicy(param_dtype, reduce_dtype=torch.float32, cast_forward_inputs=False)
-    mesh = init_device_mesh(dist.device.type, (dist.world_size,))
+    if plan.shards == dist.world_size:
+        mesh = init_device_mesh(dist.device.type, (plan.shards,))
+    else:
+        shape = dist.world_size // plan.shards, plan.shards
+        mesh = init_device_mesh(dist.device.type, shape, mesh_dim_names=("replicate", "shard"))
     for module in modules:
         fully_shard(module, mesh=mesh, mp_policy=policy)
 
@@ -82,7 +86,7 @@ def parallelize(network: nn.Module, plan: MemoryPlan, dist: DistributedContext) 
         if plan.activation_checkpointing:
             block.forward = partial(checkpoint, block.forward, use_reentrant=False)
     if plan.parallel == "fsdp":
-        _apply_fsdp([*blocks, with_loss], plan.bf16, dist)
+        _apply_fsdp([*blocks, with_loss], plan, dist)
     with_loss.to_empty(device=dist.device)
     if isinstance(network, Whisper):
         network.decoder.tie_weights()

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
-from support import audit_of, made_up_text, rows, selected, spoken
+from support import audit_of, made_up_text, only_file, rows, selected, spoken
 
 import owsmith
 from owsmith.pipeline.audit import sampling
@@ -88,7 +88,7 @@ def test_the_input_gives_the_same_report_beside_another_recipe_and_a_gate_fails(
 def test_a_moved_corpus_of_an_earlier_release_is_sampled_and_checked_against_a_test_set(corpus, tmp_path):
     copy = shutil.copytree(corpus, tmp_path / "deeper/copy")
     for table, first_new in (("recordings", "machine_made"), ("lines", "utterance_id")):
-        content = pq.read_table(path := copy / "ledger" / table / "part-000000.parquet")
+        content = pq.read_table(path := only_file(copy / "ledger" / table))
         pq.write_table(content.select(content.column_names[: content.column_names.index(first_new)]), path)
     (tmp_path / "test.txt").write_text("BY MORNING THE DOUGH WILL HAVE GROWN TO TWICE ITS SIZE")
     report = owsmith.audit(copy, tmp_path / "audit", exclude=tmp_path / "test.txt", sample=5, workers=2)

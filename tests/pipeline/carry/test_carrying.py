@@ -7,7 +7,7 @@ import shutil
 import pytest
 from sequences import try_seed
 from stand_ins import Talk, contents, stand_ins, windows
-from support import dropped, ledger, rows
+from support import dropped, ledger, only_file, rows
 
 import owsmith
 from owsmith import UserError
@@ -146,9 +146,9 @@ def test_a_damaged_shard_is_restored_from_another_format_or_stops_the_build(fold
         content = path.read_bytes()
         path.write_bytes(content[:5000] + bytes(100) + content[5100:])
 
-    damage(corpus / "data/dev/eng/part-000000.parquet")
+    damage(only_file(corpus / "data/dev/eng"))
     assert owsmith.build(raw, corpus) == before and owsmith.verify(corpus) == {}
-    damage(corpus / "data/dev/eng/part-000000.parquet")
+    damage(only_file(corpus / "data/dev/eng"))
     damage(next(corpus.glob("audio/dev/eng/*/*")))
     with pytest.raises(UserError, match="only copy"):
         owsmith.build(raw, corpus)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import ledger, rows
+from support import ledger, only_file, rows
 
 import owsmith
 from owsmith import UserError
@@ -76,7 +76,9 @@ def test_without_a_lock_the_later_job_wins_and_the_earlier_changes_nothing(copy,
 
 def test_verify_names_each_file_that_is_not_as_it_was_built(copy, run):
     assert run("verify", copy)[0] == 0
-    train, dev, test = (f"data/{split}/eng/part-000000.parquet" for split in ("train", "dev", "test"))
+    train, dev, test = (
+        str(only_file(copy / f"data/{split}/eng").relative_to(copy)) for split in ("train", "dev", "test")
+    )
     (copy / train).write_bytes((copy / train).read_bytes()[::-1])
     (copy / dev).write_bytes(b"cut")
     (copy / test).rename(copy / "data/test/eng/mine.parquet")

@@ -15,7 +15,6 @@ import owsmith
 from owsmith.io.audio import decode
 from owsmith.models.checkpoints.ctc_head import deserialise_heads
 from owsmith.models.vad.speech_regions import VadResult
-from owsmith.pipeline.align.acoustic_model import emissions_by_head
 from owsmith.pipeline.align.aligner import Aligner, align_track_lines
 from owsmith.pipeline.align.folds import fold_of, held_out_emissions
 from owsmith.pipeline.blocklist.store import Takedowns, add_takedowns
@@ -105,9 +104,8 @@ def test_a_line_is_judged_by_the_head_that_did_not_learn_it(sample, universal_re
     aligner = models.aligner("eng")
     with decode(talks[0].path) as audio:
         vad = VadResult.from_audio(audio, models.vad_model())
-        shipped, *by_head = emissions_by_head(
-            audio, vad, aligner, [None, *deserialise_heads(weights, aligner.head_config)]
-        )
+        encoder_pass, heads = models.encoder_pass(audio, vad), deserialise_heads(weights, aligner.head_config)
+        shipped, *by_head = (encoder_pass.emissions(aligner, head) for head in (None, *heads))
 
     def errors(emissions):
         lines = align_track_lines(captions, "eng", Aligner(emissions, vad, aligner)).lines

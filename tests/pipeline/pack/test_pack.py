@@ -10,7 +10,8 @@ from support import evidence_of, made_up_text, spoken
 from owsmith import Reason, load_recipe
 from owsmith.pipeline.export import sharding
 from owsmith.pipeline.export.accounting import account
-from owsmith.pipeline.export.cut import EncodedWindow, EncodedWindows
+from owsmith.pipeline.export.cut import CutWindows
+from owsmith.pipeline.export.plan import PlannedWindow, StoredClip
 from owsmith.pipeline.pack.windows import pack
 from owsmith.pipeline.runtime.shuffle import sum_counts
 from owsmith.schemas.evidence import Line, LineAlignment, Word
@@ -91,16 +92,14 @@ def test_an_unspoken_line_closes_a_window_unless_the_pause_is_too_short_to_hold_
 def test_shards_are_even_whatever_the_recordings_sizes(recordings):
     buckets = {}
     for number, sizes in enumerate(recordings):
-        clips = EncodedWindows(
-            str(number), "", tuple(EncodedWindow(n, "train", "eng", size) for n, size in enumerate(sizes))
-        )
-        for key, part in sharding.key_by_bucket(clips):
+        windows = tuple(PlannedWindow("", "train", "eng", 1, 0, StoredClip("", 0, size)) for size in sizes)
+        for key, part in sharding.key_by_bucket(CutWindows(str(number), windows)):
             buckets.setdefault(key, []).append(part)
     sizes = {("train", "eng"): sum_counts(sharding.bucket_size(*bucket)[1] for bucket in buckets.items())}
     shards = Counter()
     for bucket in buckets.items():
         for (_, _, number), part in sharding.assign_shards(bucket, sizes, 10_000):
-            shards[number] += sum(clip.bytes for clip in part.clips)
+            shards[number] += sum(window.bytes for window in part.windows)
     total = sum(map(sum, recordings))
     assert (shards.total(), sorted(shards)) == (total, list(range(-(-total // 10_000))))
     assert all(abs(size - total / len(shards)) <= 901 for size in shards.values())

@@ -11,11 +11,12 @@ from support import evidence_of, judged, load_audio, made_up_text, measured, sel
 import owsmith
 from owsmith import Reason
 from owsmith.language.words import split_words
+from owsmith.models.scoring.whisper_scorer import Reading
 from owsmith.models.vad.speech_regions import VAD_FRAME_SECONDS, VadResult
-from owsmith.pipeline.measure.line_scores import score_text
 from owsmith.pipeline.measure.models import Models
 from owsmith.pipeline.measure.nospeech import find_silences
 from owsmith.pipeline.measure.subtitles import cues_are_in_sync
+from owsmith.pipeline.measure.text_scores import score_texts
 from owsmith.pipeline.pack.windows import Window, sample_silences
 from owsmith.pipeline.repair.regions import unlabelled_regions
 from owsmith.pipeline.text.machine_captions import detect_machine_captions
@@ -194,10 +195,8 @@ def test_a_copy_that_its_source_holds_out_is_the_one_that_stays(tmp_path, recipe
 
 
 def test_whisper_tells_a_translation_from_another_sentence(shared_data, recipe):
-    witness = Models(recipe.measure).second_whisper()
+    witness = Models(recipe.measure).whisper()
     hearing = witness.encode(load_audio(next(shared_data.glob("speech/commonvoice/**/*7716526.opus"))))
-    right, wrong = (
-        score_text(witness, hearing, text, "deu", "eng").gain
-        for text in ("The headline is pure clickbait.", "Let me carry that luggage.")
-    )
-    assert right > 1 > 0 > wrong and score_text(witness, hearing, "Le titre.", "deu", "fra") is None
+    texts = {"The headline is pure clickbait.": "eng", "Le titre.": "fra", "Let me carry that luggage.": "eng"}
+    right, unknown, wrong = score_texts(witness, [Reading(hearing, text, "deu", to) for text, to in texts.items()])
+    assert right.gain > 1 > 0 > wrong.gain and unknown is None

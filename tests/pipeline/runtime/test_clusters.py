@@ -144,13 +144,14 @@ def test_spark_builds_and_audits_in_an_object_store_as_the_local_runner_does_on_
 
 
 def test_the_local_runner_builds_again_in_an_object_store_and_a_changed_shard_is_found(store, corpus):
-    (files, environment), shard = store, "bucket/local/data/train/eng/part-000000.parquet"
+    files, environment = store
     build = ["build", "s3://bucket/raw", "--out", "s3://bucket/local", "--evidence", "s3://bucket/corpus/evidence"]
     for formats in ("nemo", "parquet,shar"):
         code, errors, addresses = run_owsmith(environment, *build, "--format", formats)
         assert (code, addresses) == (0, set()), errors
     assert files.cat_file("bucket/local/manifest.json") == (corpus / "manifest.json").read_bytes()
     assert not [name for name in files.find("bucket/local") if name.endswith(".flac")]
+    (shard,) = files.ls("bucket/local/data/train/eng")
     files.pipe_file(shard, files.cat_file(shard)[::-1])
     assert "is not as it was built" in run_owsmith(environment, "verify", "s3://bucket/local")[1]
 
@@ -168,4 +169,4 @@ def test_a_broken_set_up_on_spark_gets_one_sentence(sample, tmp_path):
     require_programs("java", "mvn")
     no_models = os.environ | {"HF_HOME": str(tmp_path / "empty"), "HF_HUB_OFFLINE": "1"}
     code, errors, _ = run_owsmith(no_models, "build", sample, "--out", tmp_path / "corpus", "--runner", "spark")
-    assert (code, errors.count("\n")) == (1, 1) and errors.startswith("owsmith: The model openai/whisper-tiny")
+    assert (code, errors.count("\n")) == (1, 1) and errors.startswith("owsmith: The model openai/whisper-base")

@@ -7,8 +7,10 @@ import pytest
 from support import DATAFLOW_OPTIONS, TESTS
 
 import owsmith
-from owsmith.pipeline.runtime.clusters import dataflow_has_gpu, dataflow_options
+from owsmith.pipeline.runtime.clusters import accelerator_hint, dataflow_options
 from owsmith.schemas.errors import DryRun
+
+ACCELERATOR = "beam:resources:accelerator:v1"
 
 
 @pytest.fixture(autouse=True)
@@ -26,13 +28,20 @@ def no_connections(monkeypatch):
 
 
 @pytest.mark.parametrize("job", [owsmith.build, owsmith.audit])
-def test_the_graph_passes_with_one_model_to_a_gpu(job, sample, tmp_path):
+def test_the_graph_passes_and_only_the_steps_with_models_ask_for_a_gpu(job, sample, tmp_path):
     with pytest.raises(DryRun) as stop:
         job(sample, tmp_path, runner="dataflow", beam_options=[*DATAFLOW_OPTIONS, "--dry_run=true"])
     options, graph = stop.value.args[0].options.get_all_options(), stop.value.args[0].proto_pipeline.components
     assert "no_use_multiple_sdk_containers" in options["experiments"]
-    assert (options["disk_size_gb"], options["number_of_worker_harness_threads"]) == (200, 4)
-    assert options["dataflow_service_options"][0].startswith("worker_accelerator=type:nvidia-l4;count:1")
+    assert (options["disk_size_gb"], options["number_of_worker_harness_threads"]) == (200, 8)
+    assert not options["dataflow_service_options"] and not options["machine_type"]  # they would overrule the hints
+    on_gpu = [
+        step.unique_name
+        for step in graph.transforms.values()
+        if step.environment_id and not step.subtransforms
+        if b"install-nvidia-driver:latest" in graph.environments[step.environment_id].resource_hints[ACCELERATOR]
+    ]
+    assert on_gpu and all(re.search(r"Measure/(Adapt/Train|Measure/ParDo)", name) for name in on_gpu), on_gpu
     assert all(b"images/owsmith:1" in item.payload for item in graph.environments.values())
     assert any("Measure" in item.unique_name for item in graph.transforms.values())
     assert not list(tmp_path.rglob("*.parquet"))
@@ -41,17 +50,9 @@ def test_the_graph_passes_with_one_model_to_a_gpu(job, sample, tmp_path):
 def test_the_users_options_overrule_ours():
     beam_options = [*DATAFLOW_OPTIONS, "--worker_machine_type", "c4-standard-16", "--disk_size_gb", "80"]
     options = dataflow_options(beam_options).get_all_options()
-    assert (
-        options["machine_type"],
-        options["disk_size_gb"],
-        dataflow_has_gpu(beam_options),
-        dataflow_has_gpu(DATAFLOW_OPTIONS),
-    ) == (
-        "c4-standard-16",
-        80,
-        False,
-        True,
-    )
+    assert (options["machine_type"], options["disk_size_gb"]) == ("c4-standard-16", 80)
+    assert options["number_of_worker_harness_threads"] == 16 and not options["resource_hints"]
+    assert accelerator_hint("dataflow", DATAFLOW_OPTIONS) and not accelerator_hint("dataflow", beam_options)
 
 
 @pytest.mark.parametrize(

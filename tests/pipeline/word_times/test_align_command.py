@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from layouts import speech, write
 from praatio import textgrid
-from support import sample_file
+from support import WHISPER_TINY, sample_file
 
 import owsmith
 from owsmith.schemas.transcript import Segment, TimedWord
@@ -116,8 +116,8 @@ def test_a_mistake_is_named_before_any_model_loads(folder, monkeypatch, run, arg
     assert message in run("align", *arguments)[0]
 
 
-def test_transcribe_times_the_words_that_it_writes(folder, recipe, aligned, run):
-    command = "transcribe", recipe.measure.witness, folder / "night sky.wav", "--format", "json", "--words"
+def test_transcribe_times_the_words_that_it_writes(folder, aligned, run):
+    command = "transcribe", WHISPER_TINY, folder / "night sky.wav", "--format", "json", "--words"
     result = json.loads(run(*command)[1])
     assert [word["text"] for word in result["words"]] == result["text"].split()
     starts = {word["text"]: word["start"] for word in result["words"]}
