@@ -58,9 +58,15 @@ class WindowPlan:
     totals: dict[tuple[str, ...], int]
 
 
+def _hash(content: object) -> int:
+    """Return a hash of what JSON can hold, in 63 bits, since Beam's coders take only signed integers."""
+    encoded = msgspec.json.encode(content, order="sorted", enc_hook=lambda number: number.item())
+    return xxhash.xxh3_64_intdigest(encoded) >> 1
+
+
 def combined_hash(content_hashes: Iterable[int], output: OutputSettings) -> int:
     """Return the hash of some windows, in any order, when written with these settings."""
-    return xxhash.xxh3_64_intdigest(msgspec.json.encode([sorted(content_hashes), output.model_dump()]))
+    return _hash([sorted(content_hashes), output.model_dump()])
 
 
 def _rows(packed: PackedRecording, recipe: Recipe) -> Iterator[tuple[Row, StoredClip | None]]:
@@ -79,10 +85,7 @@ def plan_windows(packed: PackedRecording, recipe: Recipe) -> WindowPlan:
     windows, totals, digest = [], Totals(), packed.selection.measured.recording.digest
     for row, clip in _rows(packed, recipe):
         split = UNLABELLED if row["task"] == UNLABELLED else packed.selection.split
-        content = [digest, split, *(row[name] for name in _LABEL_COLUMNS)]
-        encoded = msgspec.json.encode(content, order="sorted", enc_hook=lambda number: number.item())
-        windows.append(
-            PlannedWindow(row["id"], split, row["language"], row["duration"], xxhash.xxh3_64_intdigest(encoded), clip)
-        )
+        content_hash = _hash([digest, split, *(row[name] for name in _LABEL_COLUMNS)])
+        windows.append(PlannedWindow(row["id"], split, row["language"], row["duration"], content_hash, clip))
         totals.update(window_totals(row, split))
     return WindowPlan(packed, tuple(windows), dict(totals))

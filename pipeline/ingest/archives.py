@@ -71,10 +71,10 @@ def batch_key(recording: Recording) -> str:
 
 
 def split_archive[Item](
-    key: str, items: Iterable[Item], recording_of: Callable[[Item], Recording], seconds: Callable[[Item], Seconds]
+    batch: tuple[str, Iterable[Item]], recording_of: Callable[[Item], Recording], seconds: Callable[[Item], Seconds]
 ) -> Iterator[tuple[str, Item]]:
     """Key the items that share a `batch_key` anew, so that a large archive makes several tasks."""
-    listed = list(items)
+    key, listed = batch[0], list(batch[1])
     tasks = min(1 + round(sum(map(seconds, listed))) // _SECONDS_PER_TASK, _MAX_TASKS_PER_ARCHIVE)
     for item in listed:
         yield f"{key} {xxhash.xxh3_64_intdigest(ascii(recording_of(item).id).encode()) % tasks}", item

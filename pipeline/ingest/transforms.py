@@ -219,7 +219,7 @@ class MapWithAudio(beam.PTransform):
         recording_of = self._recording_of
         keyed = elements | "By archive" >> beam.Map(lambda element: (batch_key(recording_of(element)), element))
         if cluster_context():  # the local runner shares out an archive's recordings one by one
-            split = beam.FlatMapTuple(split_archive, recording_of=recording_of, seconds=self._seconds)
+            split = beam.FlatMap(split_archive, recording_of, self._seconds)
             keyed = keyed | "Archives" >> GroupByKey() | "Split archives" >> split
         # A task that Spark retries finds more in the cache than it did at first. So a cache hit must not decide an
         # element's key or its path through the graph, or some elements would come twice and others never.

@@ -52,8 +52,9 @@ class TrackMeasurer:
     ) -> None:
         self._language, self._decoded, self._is_machine_made = language, decoded, is_machine_made
         self._pass, self._vad, self._models = encoder_pass, encoder_pass.vad, models
-        # Whisper cannot check a recogniser's text, so all of that needs the best CTC model.
-        self._has_second_aligner = models.settings.has_second_aligner(language) and not is_machine_made
+        # Whisper must clear most lines, and cheaply. It cannot check a recogniser's text at all.
+        can_clear_lines = not is_machine_made and encoder_pass.encoder.serves(models.whisper().network)
+        self._has_second_aligner = can_clear_lines and models.settings.has_second_aligner(language)
         model = models.universal_aligner(language) if self._has_second_aligner else models.aligner(language)
         model, emissions = _model_and_emissions(model, captions, language, encoder_pass, models)
         self._aligner = Aligner(emissions, self._vad, model)

@@ -112,19 +112,19 @@ def open_pipeline(
         DryRun: `beam_options` asks for a dry run, and the graph was built without error.
     """
     check_runner_options(runner, workers, beam_options)
-    if runner == "local":
-        with _open_local_pipeline(workers or default_workers(), beam_options, progress) as pipeline:
-            yield pipeline
-        return
-    display, is_dry_run = Progress(progress), clusters.is_dry_run(beam_options)
-    cores, accelerator = clusters.executor_cores(beam_options), clusters.accelerator_hint(runner, beam_options)
+    display = Progress(progress)
     with ExitStack() as stack:
-        stack.enter_context(_use_context(ClusterContext(workers, cores, accelerator, progress_folder)))
-        if progress_folder:
-            stack.enter_context(showing_progress(progress_folder, display))
-        if runner == "dataflow":
-            yield stack.enter_context(clusters.open_dataflow_pipeline(beam_options, display))
+        if runner == "local":
+            pipeline_manager = _open_local_pipeline(workers or default_workers(), beam_options, progress)
         else:
-            yield stack.enter_context(clusters.open_portable_pipeline(runner, workers, beam_options, display))
-            if is_dry_run:  # these runners would run it anyway
-                raise DryRun(None)
+            cores, accelerator = clusters.executor_cores(beam_options), clusters.accelerator_hint(runner, beam_options)
+            stack.enter_context(_use_context(ClusterContext(workers, cores, accelerator, progress_folder)))
+            if progress_folder:
+                stack.enter_context(showing_progress(progress_folder, display))
+            if runner == "dataflow":
+                pipeline_manager = clusters.open_dataflow_pipeline(beam_options, display)
+            else:
+                pipeline_manager = clusters.open_portable_pipeline(runner, workers, beam_options, display)
+        yield stack.enter_context(pipeline_manager)
+        if runner != "dataflow" and clusters.is_dry_run(beam_options):  # the other runners would run it anyway
+            raise DryRun(None)

@@ -218,7 +218,7 @@ def _rewrite_shard(
 
     if keeps_any_window:
         removed = [(recording_id, removed_spans.get(recording_id)) for recording_id in sorted(recording_ids)]
-        number = xxhash.xxh3_64_intdigest(ascii([shard, removed]).encode())
+        number = xxhash.xxh3_64_intdigest(ascii([shard, removed]).encode()) >> 1  # as a build's, it fits Beam's coders
         rewrite.files.extend(
             folder.staging.write_shard((split, shard[1], number), batches, formats.intersection(SHARD_KINDS))
         )

@@ -37,6 +37,7 @@ def test_every_call_in_a_batch_gets_its_error():
     assert all(isinstance(future.exception(), ZeroDivisionError) for future in futures)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def test_batches_give_the_same_evidence_however_they_fill_and_nearly_that_of_single_clips(
     device, sample, recipe, monkeypatch

@@ -68,11 +68,9 @@ def test_a_line_is_dropped_for_a_word_that_both_models_dispute(built):
     assert {line["reason"] for line in rest} == {None}
 
 
-def test_whisper_does_not_score_lines_that_match_the_ctc_hypothesis(built):
-    assert {(line["char_error"] == 0, line["witness_gain"] is None) for line in built["slip"]} == {
-        (True, True),
-        (False, False),
-    }
+def test_whisper_scores_the_wrong_line_and_not_all_the_right_ones(built):
+    assert {line["witness_gain"] is None for line in built["slip"] if line["reason"]} == {False}
+    assert any(line["witness_gain"] is None for line in built["slip"])
 
 
 def test_the_right_part_of_a_long_line_is_kept(bread, built):

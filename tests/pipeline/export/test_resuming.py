@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from functools import partial
+from functools import partial, wraps
 from pathlib import Path
 
 import pytest
@@ -20,8 +20,8 @@ pytestmark = pytest.mark.usefixtures("measured")
 
 @pytest.fixture
 def small_shards(recipe):
-    """A recipe whose shards hold about four windows."""
-    return recipe.changed(output={"shard_megabytes": 0.7}, splits={"dev": 0, "test": 0})
+    """A recipe whose shards hold about two windows."""
+    return recipe.changed(output={"shard_megabytes": 0.35}, splits={"dev": 0, "test": 0})
 
 
 def save_talks(raw, seeds):
@@ -109,7 +109,14 @@ def test_only_the_shards_of_a_corrected_or_damaged_recording_are_written_again(t
 def change_before_cutting(monkeypatch, change):
     """Call `change` once, after all the recordings are measured."""
     pending, look_up = [change], cut.Cutter.look_up
-    monkeypatch.setattr(cut.Cutter, "look_up", lambda *given: (pending and pending.pop()(), look_up(*given))[1])
+
+    @wraps(look_up)
+    def after_the_change(cutter, plan):
+        if pending:
+            pending.pop()()
+        return look_up(cutter, plan)
+
+    monkeypatch.setattr(cut.Cutter, "look_up", after_the_change)
 
 
 def test_an_input_that_changed_goes_to_the_ledger_and_one_that_was_touched_is_kept(tmp_path, monkeypatch):

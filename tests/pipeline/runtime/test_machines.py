@@ -63,7 +63,7 @@ def test_a_large_archive_makes_several_tasks_whatever_the_order():
     recordings = [Recording(str(number), "", "") for number in range(2000)]
 
     def tasks(items, seconds):
-        return {item.id: key for key, item in split_archive("a.tar", items, lambda item: item, lambda _: seconds)}
+        return {item.id: key for key, item in split_archive(("a.tar", items), lambda item: item, lambda _: seconds)}
 
     sizes = Counter(tasks(recordings, 60).values())
     assert len(sizes) == 9 and max(sizes.values()) < 300 and tasks(recordings[::-1], 60) == tasks(recordings, 60)
@@ -79,7 +79,10 @@ def test_the_parts_of_a_manifest_give_each_entry_once(tmp_path, monkeypatch):
         list(text_sources.read_once((key, [part]), False)) for key, part in text_sources.key_manifest_parts(manifest)
     ]
     whole = list(text_sources.read_once(("", [manifest]), False))
-    assert len(parts) == 4 and len(whole) == 51 and sorted(pair for part in parts for pair in part) == sorted(whole)
+    entries = sorted(pair for pair in whole if pair[1])
+    assert (len(parts), len(entries)) == (3, 51) and sorted(
+        pair for part in parts for pair in part if pair[1]
+    ) == entries
 
 
 def test_hours_are_counted_in_beams_metrics_and_a_retry_measures_nothing_again(measured, recipe, tmp_path, monkeypatch):

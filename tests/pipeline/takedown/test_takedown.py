@@ -170,7 +170,7 @@ def test_a_takedown_that_is_killed_while_moving_files_is_finished_by_the_next(co
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(storage, "move", failing)
         owsmith.takedown(copy, videos="bread")
-    assert not (copy / "manifest.json").exists()
+    assert owsmith.verify(copy) == {} and ledger(copy)["bread"]["kept_seconds"]
     owsmith.takedown(copy, videos="bread")
     assert traces(copy, transcript("bread"), clips) == [] and is_consistent(copy)
 
