@@ -43,7 +43,7 @@ def ours(precision: str) -> Callable[[Path], object]:
     """Load the models, and return a function that measures and filters the recording of one info.json file."""
     recipe = owsmith.load_recipe().changed(measure={"precision": precision, "device": "cpu"})
     models = Models(recipe.measure)
-    models.aligner("eng"), models.whisper(), models.second_whisper()  # loaded before the clock starts
+    models.aligner("eng"), models.whisper(), models.universal_aligner("eng")  # loaded before the clock starts
 
     def work(info: Path) -> object:
         (track,), name = info.parent.glob(f"{info.name.split('.')[0]}.en.*"), info.name.split(".")[0]
@@ -67,7 +67,8 @@ if __name__ == "__main__":
         with (
             patch("owsmith.pipeline.align.acoustic_model._MIN_SKIPPED_SILENCE_SECONDS", math.inf),
             patch("owsmith.pipeline.measure.line_scores.MIN_TRUSTED_FRACTION", math.inf),
+            patch("owsmith.pipeline.measure.second_aligner._DOUBTFUL_ABOVE_LOG_RATIO", -math.inf),
         ):
             last = time_stage("Our algorithm, in fp32, with nothing skipped", ours("fp32"), files, last)
-        last = time_stage("Skipping silence, music and exactly matched lines", ours("fp32"), files, last)
-        time_stage("In int8", ours("int8"), files, last)
+        last = time_stage("Skipping silence, music and the lines that are not in doubt", ours("fp32"), files, last)
+        time_stage("In int8 or int7", ours("auto"), files, last)

@@ -43,6 +43,17 @@ def timed(*command: object) -> Timing:
     return Timing(time.perf_counter() - began, peak[0] / 1e9, total / 1e9, peak[1])
 
 
+def kill(pid: int) -> int:
+    """Kill a process and its descendants, as when a machine is lost. Return how many there were."""
+    family = []
+    with suppress(psutil.NoSuchProcess):
+        family = [root := psutil.Process(pid), *root.children(recursive=True)]
+    for member in family:
+        with suppress(psutil.NoSuchProcess):
+            member.kill()
+    return len(family)
+
+
 def hardware() -> str:
     """Describe this machine's CPU."""
     info = Path("/proc/cpuinfo")
