@@ -164,7 +164,7 @@ class WriteCorpus(beam.PTransform):
             lambda plan: plan.packed.selection.measured.recording,
             "Cutting",
             lambda plan: plan.packed.selection.seconds,
-            cache=CacheLookup(cutter.look_up, lambda result: isinstance(result, CutWindows)),
+            cache=CacheLookup(cutter.look_up, CutWindows),
         )
         return (
             plans

@@ -168,10 +168,14 @@ class ListRecordings(beam.PTransform):
 
 
 class CacheLookup(NamedTuple):
-    """The functions with which `MapWithAudio` finds cached results."""
+    """How `MapWithAudio` finds cached results."""
 
-    look_up: Callable[[Any], Any]  # maps an element to its cached result, or else to the element to be processed
-    is_result: Callable[[Any], bool]  # tells those two apart
+    # Maps an element to its cached result, or else to the element to be processed, which may be looked up again.
+    look_up: Callable[[Any], Any]
+    result_type: type
+
+    def is_result(self, found: Any) -> bool:
+        return isinstance(found, self.result_type)
 
 
 def _unless_cached(function: Callable[..., Any], cache: CacheLookup, element: Any, files: UnpackedFiles) -> Any:

@@ -81,7 +81,7 @@ class Measure(beam.PTransform):
 
     def expand(self, recordings: beam.PCollection) -> beam.PCollection:
         look_up = partial(look_up_unless_taken_down, cache=self._cache, takedowns=self._takedowns)
-        cache_lookup = CacheLookup(look_up, lambda result: isinstance(result, Measured))
+        cache_lookup = CacheLookup(look_up, Measured)
         measure = MapWithAudio(
             self._cache.measure,
             lambda recording: recording,

@@ -1,5 +1,7 @@
 """Define the Beam steps of the repairs. Each passes its input on unchanged unless the recipe asks for it."""
 
+from functools import partial
+
 import apache_beam as beam
 
 from owsmith.io import storage
@@ -25,14 +27,21 @@ def _killed(job: RegionJob) -> Selection:
     return job.selection.after(Failure(Reason.FAILED, "going over it again killed the worker twice"))
 
 
+def _selection_of(element: Selection | RegionJob) -> Selection:
+    return element.selection if isinstance(element, RegionJob) else element
+
+
 def _recording_of(element: Selection | RegionJob) -> Recording:
-    selection = element.selection if isinstance(element, RegionJob) else element
-    return selection.measured.recording
+    return _selection_of(element).measured.recording
+
+
+def _look_up(repair: TrackRepair, element: Selection | RegionJob) -> Selection | RegionJob:
+    return repair.look_up(_selection_of(element))
 
 
 def run_repair(selections: beam.PCollection, title: str, repair: TrackRepair) -> beam.PCollection:
     """Run a repair on each `Selection`, unless the cache has its result."""
-    cache = CacheLookup(repair.look_up, lambda element: isinstance(element, Selection))
+    cache = CacheLookup(partial(_look_up, repair), Selection)
     with_audio = MapWithAudio(
         repair.run, _recording_of, title, lambda job: job.seconds, _killed, cache, runs_models=True
     )

@@ -170,7 +170,9 @@ def open_portable_pipeline(
         except (RuntimeError, grpc.RpcError) as error:  # RpcError means that the job server died or is unreachable
             if isinstance(error, grpc.RpcError) and may_outlive:
                 raise _connection_lost_error(runner, error, "its own console") from error
-            raise _job_failed_error(runner, error, log_path.read_text(errors="replace"), log_name) from error
+            log_text = log_path.read_text(errors="replace")
+            log_path.write_text(f"{log_text}\n{error}\n")  # the server itself does not log a worker's traceback
+            raise _job_failed_error(runner, error, log_text, log_name) from error
     log_path.unlink()
 
 

@@ -117,6 +117,12 @@ def run_owsmith(environment, *arguments):
     return process.returncode, process.stderr.read(), addresses
 
 
+def succeeds_quietly(result):
+    """Return whether a command ended well, having shown nothing but its job's id and its progress."""
+    code, errors, _ = result
+    return not code and all(line.startswith(("Spark runs the job as ", "Measured ")) for line in errors.splitlines())
+
+
 def test_spark_builds_and_audits_in_an_object_store_as_the_local_runner_does_on_a_disk(store, corpus, tmp_path):
     require_programs("java", "mvn")
     (files, environment), spark = store, ["--runner", "spark", "--workers", 2]
@@ -134,11 +140,11 @@ def test_spark_builds_and_audits_in_an_object_store_as_the_local_runner_does_on_
         if "[tides].webm" not in name and "[bicycle]" not in name:
             files.pipe_file(name.replace("/raw/", "/less/"), files.cat_file(name))
     manifest = files.cat_file("bucket/corpus/manifest.json")
-    assert run_owsmith(environment, "build", "s3://bucket/less", *out[:2], *spark)[:2] == (0, "")
+    assert succeeds_quietly(run_owsmith(environment, "build", "s3://bucket/less", *out[:2], *spark))
     assert files.cat_file("bucket/corpus/manifest.json") == manifest
 
     out = ["--out", "s3://bucket/audit", "--evidence", "s3://bucket/corpus/evidence"]
-    assert run_owsmith(environment, "audit", "s3://bucket/raw", *out, *spark)[:2] == (0, "")
+    assert succeeds_quietly(run_owsmith(environment, "audit", "s3://bucket/raw", *out, *spark))
     report, local = json.loads(files.cat_file("bucket/audit/report.json")), owsmith.audit(corpus, tmp_path, workers=2)
     assert report | {"input": local["input"], "recipe": local["recipe"]} == local
 
@@ -169,4 +175,6 @@ def test_a_broken_set_up_on_spark_gets_one_sentence(sample, tmp_path):
     require_programs("java", "mvn")
     no_models = os.environ | {"HF_HOME": str(tmp_path / "empty"), "HF_HUB_OFFLINE": "1"}
     code, errors, _ = run_owsmith(no_models, "build", sample, "--out", tmp_path / "corpus", "--runner", "spark")
-    assert (code, errors.count("\n")) == (1, 1) and errors.startswith("owsmith: The model openai/whisper-base")
+    job, *_, message = errors.splitlines()
+    assert code == 1 and job.startswith("Spark runs the job as ") and "Traceback" not in errors
+    assert message.startswith("owsmith: The model openai/whisper-base")
