@@ -1,12 +1,14 @@
 """Train with torchrun, and build with Spark, on two hosts that are network namespaces of this machine.
 
 Each host's name resolves to 127.0.1.1 on itself, as on Debian. Spark's workers share only an S3 store, and one is
-killed while the corpus is written. It all runs in a new namespace that has no route out, and needs `weed` on the PATH:
+killed while the corpus is written. It all runs in a new namespace that has no route out, so it needs
+`weed` on the PATH, and the models and the job server of an earlier build with `--runner spark`:
 
 uv run --with pyspark==3.5.10 benchmarks/two_hosts.py [train] [spark]
 """
 
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -17,6 +19,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import s3fs
+from apache_beam.utils.subprocess_server import JavaJarServer
 from timing import OWSMITH, hardware, kill
 
 import owsmith
@@ -124,9 +127,19 @@ def object_store(folder: Path) -> Iterator[s3fs.S3FileSystem]:
         yield files
 
 
+def spark_home(folder: Path) -> Path:
+    """Copy pyspark's Spark, with the job server's Hadoop in place of its own, which does not run on Java 25."""
+    home = shutil.copytree(
+        Path(find_spec("pyspark").origin).parent, folder, ignore=shutil.ignore_patterns("hadoop-client-*")
+    )
+    for jar in Path(JavaJarServer.JAR_CACHE).glob("owsmith-spark-*/jars/hadoop-client-*-3.4.*.jar"):
+        shutil.copy(jar, home / "jars")
+    return home
+
+
 def spark(folder: Path) -> None:
     """Build the demo's sample on a Spark worker on each host, and on the local runner."""
-    home, master = Path(find_spec("pyspark").origin).parent, f"spark://{DRIVER}:7077"
+    home, master = spark_home(folder / "home"), f"spark://{DRIVER}:7077"
     os.environ |= {"SPARK_HOME": str(home), "SPARK_LOCAL_DIRS": "/var/tmp", "HF_HUB_OFFLINE": "1"}
     os.environ["JAVA_TOOL_OPTIONS"] = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
     copy_sample(folder / "raw")
@@ -142,6 +155,8 @@ def spark(folder: Path) -> None:
 
         daemon(None, "master.Master")
         workers = [daemon(host, "worker.Worker", "--cores", 1, "--work-dir", "/var/tmp/work", master) for host in HOSTS]
+        time.sleep(10)
+        assert all(worker.poll() is None for worker in workers), (folder / "first.log").read_text()[-3000:]
         settings = "spark.default.parallelism=4", "spark.executor.cores=1", f"spark.driver.host={DRIVER}"
         beam = [f"--spark_master_url={master}", *(f"--job_server_jvm_properties=-D{each}" for each in settings)]
         command = [

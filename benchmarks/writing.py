@@ -20,7 +20,7 @@ import owsmith
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 from stand_ins import Talk, stand_ins
 
-LINES = 120  # eight minutes
+LINES = 60  # four minutes
 KILL_AT = 0.9
 
 

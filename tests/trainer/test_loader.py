@@ -145,7 +145,8 @@ def test_a_shar_clip_is_found_however_wrong_the_guess_of_its_place(tmp_path):
     rng, empty = np.random.default_rng(0), dict.fromkeys(WINDOW_SCHEMA.names)
     sizes, names = [100] * 10 + [2**21] * 12 + [100] * 10, [f"{'long' * 30 * (at % 2)}{at}" for at in range(32)]
     clips = [{"bytes": rng.bytes(size), "path": f"{name}.flac"} for name, size in zip(names, sizes, strict=True)]
-    write_shar(str(tmp_path), "s", "train", (empty | tone_row(it["path"][:-5], audio=it) for it in clips))
+    paths = "shar/recording.s.tar", "shar/cuts.s.jsonl.gz"
+    write_shar(str(tmp_path), *paths, "train", (empty | tone_row(it["path"][:-5], audio=it) for it in clips))
     cuts = read_cuts(path := str(tmp_path / "shar/cuts.s.jsonl.gz"))
     for numbers in ([0], [11, 12], [17, 31], [21], [31]):
         assert [row["audio"] for row in read_shar(path, cuts, numbers)] == [clips[at] for at in numbers]
