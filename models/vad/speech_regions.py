@@ -60,13 +60,16 @@ class VadResult:
             levels.append(10 * np.log10(power))
         return cls(np.concatenate(probabilities), np.concatenate(levels))
 
+    @cached_property
+    def _highest_nearby(self) -> np.ndarray:
+        return sliding_window_view(np.pad(self.probabilities, (2, 5)), 7).max(axis=1)
+
     def max_probability_near(self, times: np.ndarray) -> np.ndarray:
         """Return the highest speech probability from two frames before each time to four frames after it.
 
         The window reaches further ahead because the VAD reacts a little late.
         """
-        highest = sliding_window_view(np.pad(self.probabilities, (2, 5)), 7).max(axis=1)
-        return highest[(times / VAD_FRAME_SECONDS).astype(int)]
+        return self._highest_nearby[(times / VAD_FRAME_SECONDS).astype(int)]
 
     def frames(self, span: Span) -> slice:
         """Return the slice of VAD frames that a span covers."""
